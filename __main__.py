@@ -1,0 +1,16 @@
+"""The command. The plugin runs this file by its path, so that the engine is the plugin's own copy."""
+
+import importlib
+import importlib.util
+import os
+import sys
+
+if __name__ == "__main__":
+    if not __package__:
+        folder = os.path.dirname(os.path.realpath(__file__))
+        sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != folder]
+        spec = importlib.util.spec_from_file_location("whymap", os.path.join(folder, "__init__.py"))
+        assert spec is not None and spec.loader is not None
+        sys.modules["whymap"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["whymap"])
+    sys.exit(importlib.import_module("whymap.cli").main())

@@ -1,0 +1,1 @@
+"""Prediction, explanation and evaluation, on arrays. Nothing here imports rasterio."""

@@ -1,0 +1,1 @@
+"""Fitting a U-Net to labelled rasters."""

@@ -1,0 +1,1 @@
+"""Recompute only the windows of a network that a small edit of its input can reach."""

@@ -1,0 +1,98 @@
+"""A graph ready to run in PyTorch, and its unperturbed tensors for one input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import torch
+from torch import Tensor
+
+from ..graph import Graph, Node
+from .operators import operator_for
+from .patches import Sheet
+from .rewrites import rewritten
+
+
+class Program:
+    """The operators and weights of a graph, on a device."""
+
+    def __init__(self, graph: Graph, device: str) -> None:
+        self.graph, self.device = rewritten(graph), device
+        self.made_by, self.uses = self.graph.producers(), self.graph.uses()
+        self.operators = {node: operator_for(node, self.graph) for node in self.graph.nodes}
+        self.constants = {
+            name: channels_last(torch.tensor(value, device=device))
+            for name, value in self.graph.constants.items()
+        }
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+class Activations:
+    """The tensors of one pass. Those not in `keep` are recomputed if they are ever asked for."""
+
+    def __init__(self, program: Program, pixels: Tensor, keep: Collection[str]) -> None:
+        self._program = program
+        self._tensors = {**program.constants, program.graph.input: channels_last(pixels)}
+        self._sheets: dict[tuple[str, tuple[int, ...]], Sheet] = {}
+        keep = {*keep, program.graph.output}
+        with torch.no_grad():
+            self._tensors.update(self._forward(self._tensors, keep, lambda _, __, x: x))
+
+    def _forward(
+        self,
+        given: dict[str, Tensor],
+        keep: Collection[str],
+        tap: Callable[[Node, str, Tensor], Tensor],
+    ) -> dict[str, Tensor]:
+        tensors, uses = dict(given), self._program.uses.copy()
+        for node, operator in self._program.operators.items():
+            names = [name for name in node.inputs if name]
+            tensors[node.output] = operator(*(tap(node, name, tensors[name]) for name in names))
+            for name in names:
+                uses[name] -= 1
+                if not uses[name] and name not in keep:
+                    del tensors[name]
+        return tensors
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            node = self._program.made_by[name]
+            inputs = [self[source] for source in node.inputs if source]
+            self._tensors[name] = self._program.operators[node](*inputs)
+        return self._tensors[name]
+
+    def sheet(self, name: str, size: tuple[int, ...]) -> Sheet:
+        """The tensor, broadcast to `size` rows and columns."""
+        if (name, size) not in self._sheets:
+            tensor = self[name]
+            self._sheets[name, size] = Sheet(
+                tensor.expand(torch.broadcast_shapes(tensor.shape, (1, 1, *size)))
+            )
+        return self._sheets[name, size]
+
+    def gradients(
+        self,
+        score: Callable[[Tensor], Tensor],
+        names: Collection[str],
+        edges: Collection[tuple[Node, str]],
+    ) -> dict[str | tuple[Node, str], Sheet]:
+        """The score's gradient at tensors, and at tensors as seen through one node alone."""
+        graph, taps = self._program.graph, {}
+
+        def tap(node: Node, name: str, tensor: Tensor) -> Tensor:
+            if (node, name) not in edges:
+                return tensor
+            return taps.setdefault((node, name), tensor.view_as(tensor))
+
+        with torch.enable_grad():
+            pixels = self[graph.input].detach().requires_grad_()
+            given = {**self._program.constants, graph.input: pixels}
+            tensors = self._forward(given, {*names, graph.output}, tap)
+            points: dict[str | tuple[Node, str], Tensor] = {name: tensors[name] for name in names}
+            points.update(taps.items())
+            total = score(tensors[graph.output])
+            slopes = torch.autograd.grad(total, [pixels, *points.values()], materialize_grads=True)
+        return {key: Sheet(slope) for key, slope in zip(points, slopes[1:], strict=True)}

@@ -1,0 +1,157 @@
+"""Local operators on changes: from what an edit adds to the inputs, what it adds to the output.
+
+Working on changes rather than values means that a linear operator never reads the unperturbed
+tensors, and that the unchanged surroundings of a window are plain zero padding.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...window import Window
+from ..geometry import ELEMENTWISE, Footprint
+from ..graph import Node
+from .activations import Activations, Program
+from .operators import convolve, convolve_transposed, max_pool, operator_for
+from .patches import Anchors, Patch, fill_outside, zeros
+
+LINEAR = {"Conv", "ConvTranspose", "AveragePool", "Resize", "Pad", "Slice", "Concat", "Add"}
+Patches = dict[str, Patch]
+
+
+class WindowOperators:
+    def __init__(self, program: Program, activations: Activations) -> None:
+        self._program, self._activations = program, activations
+        self._shapes = program.graph.shapes
+        self._matrices: dict[tuple[Node, int], Tensor] = {}
+
+    def apply(
+        self, node: Node, footprint: Footprint, inputs: Patches, anchors: Anchors, window: Window
+    ) -> Patch:
+        """The change of the node's output in `window`. `inputs` holds its changed inputs."""
+        first = next(iter(inputs.values()))
+        if node.op == "Conv":
+            values = self._convolve(node, footprint, first, window)
+        elif node.op == "MaxPool":
+            values = self._max_pool(node, footprint, first, anchors, window)
+        elif node.op == "ConvTranspose" or node.attrs.get("mode") == "nearest":
+            values = self._spread(node, footprint, first, window)
+        elif node.op == "Slice" or (node.op == "Pad" and node.attrs["mode"] == "constant"):
+            rows, columns = footprint.stride
+            channels = node.attrs["index"][1] if node.op == "Slice" else slice(None)
+            values = first.take(_source(footprint, window))[:, channels, ::rows, ::columns]
+        elif node.op in ("AveragePool", "Resize", "Pad"):
+            values = self._separable(node, first, anchors, window)
+        elif node.op == "Concat":
+            values = self._concatenate(node, inputs, window)
+        elif node.op == "Add" and len({self._shapes[n] for n in (*inputs, node.output)}) == 1:
+            values = _add([inputs[name] for name in node.inputs if name in inputs], window)
+        else:
+            values = self._pointwise(node, inputs, anchors, window)
+        shape = self._shapes[node.output]
+        return Patch(fill_outside(values, anchors, window, shape), anchors, window)
+
+    def _unperturbed(self, name: str, like: str, anchors: Anchors, window: Window) -> Tensor:
+        return self._activations.sheet(name, self._shapes[like][2:]).cut(anchors, window)
+
+    def _convolve(self, node: Node, footprint: Footprint, patch: Patch, window: Window) -> Tensor:
+        read, held = _source(footprint, window), patch.window
+        pads = [held.top - read.top, held.left - read.left]
+        if min(pads) >= 0 and pads == [read.bottom - held.bottom, read.right - held.right]:
+            values = patch.values
+        else:
+            values, pads = patch.over(read), [0, 0]
+        weight = self._program.constants[node.inputs[1]]
+        return convolve({**node.attrs, "pads": pads * 2}, values, weight)
+
+    def _spread(self, node: Node, footprint: Footprint, patch: Patch, window: Window) -> Tensor:
+        read = _source(footprint, window).clip(patch.window)
+        read = read if read.area else patch.window
+        if node.op == "Resize":
+            values = F.interpolate(patch.over(read), scale_factor=footprint.stride)
+        else:
+            attrs = {**node.attrs, "pads": [0] * 4, "output_padding": (0, 0)}
+            weight = self._program.constants[node.inputs[1]]
+            values = convolve_transposed(attrs, patch.over(read), weight)
+        reached = Window(*footprint.reach(np.array(read)).tolist())
+        return Patch(values, patch.anchors, reached).over(window)
+
+    def _max_pool(
+        self, node: Node, footprint: Footprint, patch: Patch, anchors: Anchors, window: Window
+    ) -> Tensor:
+        name, read = node.inputs[0], _source(footprint, window)
+        values = patch.take(read).add_(self._unperturbed(name, name, patch.anchors, read))
+        fill_outside(values, patch.anchors, read, self._shapes[name], -torch.inf)
+        pooled = max_pool({**node.attrs, "pads": [0] * 4, "ceil_mode": 0}, values)
+        return pooled.sub_(self._unperturbed(node.output, node.output, anchors, window))
+
+    def _separable(self, node: Node, patch: Patch, anchors: Anchors, window: Window) -> Tensor:
+        """A linear operator whose weights vary with position: one matrix per axis and sample."""
+        blocks = []
+        for axis in (0, 1):
+            matrix = self._matrix(node, axis)
+            rows = _cells(anchors, window, axis, matrix.shape[0]).to(matrix.device)
+            columns = _cells(patch.anchors, patch.window, axis, matrix.shape[1]).to(matrix.device)
+            blocks.append(matrix[rows[:, :, None], columns[:, None, :]])
+        values = patch.values.permute(0, 2, 3, 1)
+        rows_done = (blocks[0] @ values.flatten(2)).unflatten(2, values.shape[2:])
+        return (blocks[1][:, None] @ rows_done).permute(0, 3, 1, 2)
+
+    def _matrix(self, node: Node, axis: int) -> Tensor:
+        """The operator along one axis, read off its response to each single row or column."""
+        if (node, axis) not in self._matrices:
+            attrs, other = dict(node.attrs), 1 - axis
+            neutral = {"size": 1, "kernel_shape": 1, "extents": 1, "strides": 1, "pads": 0}
+            for key in neutral.keys() & attrs.keys():
+                attrs[key] = [
+                    neutral[key] if i % 2 == other else v for i, v in enumerate(attrs[key])
+                ]
+            size = self._shapes[node.inputs[0]][2 + axis]
+            impulses = torch.eye(size, device=self._program.device)[None].unsqueeze(2 + other)
+            along = operator_for(Node(node.op, [], "", attrs), self._program.graph)
+            self._matrices[node, axis] = along(impulses)[0].flatten(1).T
+        return self._matrices[node, axis]
+
+    def _concatenate(self, node: Node, inputs: Patches, window: Window) -> Tensor:
+        like = next(iter(inputs.values())).values
+        parts = [
+            inputs[n].over(window) if n in inputs else zeros(like, self._shapes[n][1], window)
+            for n in node.inputs
+        ]
+        return torch.cat([part.permute(0, 2, 3, 1) for part in parts], 3).permute(0, 3, 1, 2)
+
+    def _pointwise(self, node: Node, inputs: Patches, anchors: Anchors, window: Window) -> Tensor:
+        operands = []
+        for name in node.inputs:
+            if name in inputs:
+                unperturbed = self._unperturbed(name, node.output, anchors, window)
+                operands.append(inputs[name].take(window).add_(unperturbed))
+            elif node.op in ELEMENTWISE and np.prod(self._activations[name].shape[-2:]) > 1:
+                operands.append(self._unperturbed(name, node.output, anchors, window))
+            else:
+                operands.append(self._activations[name])
+        operator = torch.relu_ if node.op == "Relu" else self._program.operators[node]
+        values: Tensor = operator(*operands)
+        return values.sub_(self._unperturbed(node.output, node.output, anchors, window))
+
+
+def _source(footprint: Footprint, window: Window) -> Window:
+    return Window(*footprint.source(np.array(window)).tolist())
+
+
+def _cells(anchors: Anchors, window: Window, axis: int, size: int) -> Tensor:
+    cells = anchors.cells[:, axis, None] + np.arange(window[axis], window[axis + 2])
+    return torch.from_numpy(cells.clip(0, size - 1))
+
+
+def _add(patches: list[Patch], window: Window) -> Tensor:
+    largest, *others = sorted(patches, key=lambda patch: (-patch.window.area, patch.shared))
+    total = largest.take(window)
+    for patch in others:
+        common = patch.window.clip(window)
+        if common.area:
+            total[common.index(window)].add_(patch.over(common))
+    return total

@@ -1,0 +1,135 @@
+"""Train the bundled `seals` detector: YOLOv8n from scratch on the Glacier Bay tiles.
+
+    python recipes/train_seals.py DATA/seals WORK_DIR
+
+Stage one trains on one flight, so that the other can score it (recipes/finish_seals.py). Stage two
+goes on from there with every tile. Both resume from their checkpoints. Needs `ultralytics`.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import shapely
+import torch
+from ultralytics.cfg import get_cfg
+from ultralytics.nn.tasks import DetectionModel
+from ultralytics.utils.torch_utils import ModelEMA
+
+HELD_OUT_FLIGHT = "JHI_FullSurvey"
+FIRST_FLIGHT = "JHI_Maiden1"
+CROP = 224
+BATCH = 16
+STEPS = {"held_out": 2200, "final": 3000}
+
+Tile = tuple[np.ndarray, list[np.ndarray]]
+
+
+def outlines(image: Path, side: int = 640) -> list[np.ndarray]:
+    """The labelled seal outlines of a tile, in pixels."""
+    label = image.parent.parent / "labels" / f"{image.stem}.txt"
+    rows = [line.split()[1:] for line in label.read_text().splitlines() if line.strip()]
+    return [np.array(row, float).reshape(-1, 2) * side for row in rows]
+
+
+def random_crop(tile: Tile, rng: np.random.Generator) -> tuple[np.ndarray, list[list[float]]]:
+    """A turned, scaled and recoloured crop. Outlines give tight boxes at any angle."""
+    image, seals = tile
+    centre = rng.uniform(CROP / 3, image.shape[0] - CROP / 3, 2)
+    if seals and rng.random() < 0.7:
+        centre = seals[rng.integers(len(seals))].mean(0) + rng.uniform(-0.5, 0.5, 2) * CROP
+    angle = rng.uniform(0, 360) if rng.random() < 0.6 else 90.0 * rng.integers(4)
+    warp = cv2.getRotationMatrix2D(tuple(centre), angle, math.exp(rng.uniform(-0.4, 0.3)))
+    warp[:, 2] += CROP / 2 - centre
+    if rng.random() < 0.5:
+        warp[0] = -warp[0] + [0, 0, CROP]
+    crop = cv2.warpAffine(image, warp, (CROP, CROP), borderValue=(114, 114, 114)) / np.float32(255)
+    grey = crop.mean(2, keepdims=True)
+    crop = grey + (crop - grey) * np.float32(rng.uniform(0.5, 1.5))
+    gain = (rng.uniform(0.65, 1.3) * rng.uniform(0.94, 1.06, 3)).astype(np.float32)
+    crop = np.clip(crop * gain, 1e-3, 1) ** np.float32(math.exp(rng.uniform(-0.3, 0.3)))
+    boxes = []
+    for outline in seals:
+        whole = shapely.MultiPoint(outline @ warp[:, :2].T + warp[:, 2]).convex_hull
+        seen = shapely.clip_by_rect(whole, 0, 0, CROP, CROP)
+        if seen.area > max(0.2 * whole.area, 40):
+            x0, y0, x1, y1 = np.array(seen.bounds) / CROP
+            boxes.append([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0])
+    return crop, boxes
+
+
+def random_batch(tiles: list[Tile], rng: np.random.Generator) -> dict[str, torch.Tensor]:
+    crops = [random_crop(tiles[i], rng) for i in rng.integers(len(tiles), size=BATCH)]
+    rows = [[index, *box] for index, (_, boxes) in enumerate(crops) for box in boxes]
+    labels = torch.tensor(rows, dtype=torch.float32).reshape(-1, 5)
+    return {
+        "img": torch.from_numpy(np.stack([crop for crop, _ in crops])).permute(0, 3, 1, 2),
+        "batch_idx": labels[:, 0],
+        "cls": torch.zeros(len(labels), 1),
+        "bboxes": labels[:, 1:],
+    }
+
+
+def new_network() -> Any:
+    network: Any = DetectionModel("yolov8n.yaml", nc=1, verbose=False)
+    network.args = get_cfg()
+    network.names = {0: "seal"}
+    return network
+
+
+def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
+    """Train in place; the network ends with the moving average of its weights."""
+    tiles = [(np.asarray(cv2.imread(str(p)))[..., ::-1].copy(), outlines(p)) for p in images]
+    network.to(memory_format=torch.channels_last).train()
+    weights = [p for p in network.parameters() if p.requires_grad]
+    groups = [
+        {"params": [p for p in weights if p.ndim > 1], "weight_decay": 0.05},
+        {"params": [p for p in weights if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    optimiser = torch.optim.AdamW(groups, fused=True)
+    average = ModelEMA(network, decay=0.998, tau=500)
+    criterion = network.init_criterion()
+    start = 0
+    if checkpoint.exists():
+        state = torch.load(checkpoint, weights_only=True)
+        network.load_state_dict(state["network"])
+        average.ema.load_state_dict(state["average"])
+        optimiser.load_state_dict(state["optimiser"])
+        start = average.updates = state["step"]
+    for step in range(start + 1, steps + 1):
+        for group in optimiser.param_groups:
+            group["lr"] = 2e-3 * min(step / 100, 1) * (1 - 0.98 * step / steps)
+        batch = random_batch(tiles, np.random.default_rng([steps, step]))
+        loss = criterion(network(batch["img"]), batch)[0].sum()
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 10.0)
+        optimiser.step()
+        average.update(network)
+        if step % 100 == 0 or step == steps:
+            print(f"{checkpoint.stem} {step}/{steps} loss {loss.item() / BATCH:.2f}", flush=True)
+            parts = {"network": network, "average": average.ema, "optimiser": optimiser}
+            state = {name: part.state_dict() for name, part in parts.items()}
+            torch.save({**state, "step": step}, checkpoint.with_suffix(".part"))
+            checkpoint.with_suffix(".part").replace(checkpoint)
+    network.load_state_dict(average.ema.state_dict())
+
+
+def main(data: Path, work: Path) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(42)
+    cv2.setNumThreads(0)
+    images = sorted(data.glob("*/images/*.jpg"))
+    network = new_network()
+    first = [path for path in images if path.name.startswith(FIRST_FLIGHT)]
+    fit(network, first, work / "held_out.pt", STEPS["held_out"])
+    fit(network, images, work / "final.pt", STEPS["final"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
