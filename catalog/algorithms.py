@@ -331,7 +331,12 @@ FAITHFULNESS = Algorithm(
         c.STACK,
         LABELS,
         *SCOPE,
-        *DELETION,
+        DELETION[0],
+        replace(
+            DELETION[1],
+            default=None,
+            help="Each costs a pass for each of five orders. By default 64, or 16 past a megapixel.",
+        ),
         c.DETECTOR_CONFIDENCE,
         c.SEED,
         *c.RUNNING,

@@ -36,6 +36,9 @@ class Feedback:
         span = self.end - self.start
         return replace(self, start=self.start + start * span, end=self.start + end * span)
 
+    def without_progress(self) -> Feedback:
+        return replace(self, send=lambda event: self.send(event) if "log" in event else None)
+
     def nth(self, index: int, count: int) -> Feedback:
         return self.part(index / count, (index + 1) / count)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import errno
 import hashlib
 import importlib
@@ -27,7 +28,7 @@ from .feedback import Event, Feedback
 from .io import writers
 from .io.grid import Grid
 from .io.staging import SUFFIXES, Staging
-from .methods.tasks import Tasks
+from .methods.tasks import Tasks, connect
 
 RUN_FORMAT = 1
 GDAL_CACHE_BYTES = 256 << 20  # GDAL's default is a share of the machine, so memory would grow
@@ -40,7 +41,23 @@ class Job:
         self.name, self.options, self.staging, self.feedback = name, options, staging, feedback
         self.log = feedback.log
         self.record: dict[str, Any] = {}
+        self.parts: list[Job] = []
         self._tasks: list[Tasks] = []
+        self._prefix = ""
+        self.cluster: Any = None
+
+    def for_raster(self, stem: str) -> Job:
+        """The same job with a record of its own, and its outputs in a folder for one raster."""
+        part = copy.copy(self)
+        part.record, part._prefix = {}, f"{stem}/"
+        for output in ALGORITHMS[self.name].outputs:
+            if path := self.staging.destinations.get(output.name):
+                self.staging.add(part._prefix + output.name, path.parent / stem / path.name)
+        self.parts.append(part)
+        return part
+
+    def path(self, output: str) -> Path:
+        return self.staging.path(self._prefix + output)
 
     def wants(self, output: str) -> bool:
         return output in self.staging.destinations
@@ -67,8 +84,8 @@ class Job:
         cache = os.environ.get("WHYMAP_CACHE") or platformdirs.user_cache_dir("whymap")
         return Path(cache) / "resume" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
-    def tasks(self, checkpoints: Path | None) -> Tasks:
-        self._tasks.append(Tasks(checkpoints, self.options.get("scheduler")))
+    def tasks(self, checkpoints: Path | None, one_of_many: bool = False) -> Tasks:
+        self._tasks.append(Tasks(checkpoints, self.cluster, 1 if one_of_many else 2))
         return self._tasks[-1]
 
     def write_raster(
@@ -87,33 +104,35 @@ class Job:
                 if value is not None and key != "scheduler"
             }
             tags |= {"algorithm": self.name, "version": __version__}
-            writers.write_raster(self.staging.path(name), grid, data, tags)
+            writers.write_raster(self.path(name), grid, data, tags)
             self._write_style(name, style)
 
     def write_features(
         self, name: str, grid: Grid, chunks: Iterable[writers.Features], style: str
     ) -> None:
         if self.wants(name):
-            writers.write_features(self.staging.path(name), name, grid, chunks)
+            writers.write_features(self.path(name), name, grid, chunks)
             self._write_style(name, style)
 
     def write_table(
         self, name: str, rows: Sequence[dict[str, Any]], columns: Sequence[str] | None = None
     ) -> None:
         if self.wants(name):
-            writers.write_table(self.staging.path(name), plain(rows), columns)
+            writers.write_table(self.path(name), plain(rows), columns)
 
     def write_text(self, name: str, text: str) -> None:
         if self.wants(name):
-            self.staging.path(name).write_text(text, "utf-8")
+            self.path(name).write_text(text, "utf-8")
 
     def _write_style(self, name: str, style: str | None) -> None:
         if style:
-            self.staging.path(name).with_suffix(".qml").write_text(style, "utf-8")
+            self.path(name).with_suffix(".qml").write_text(style, "utf-8")
 
     def close(self, succeeded: bool) -> None:
-        for tasks in self._tasks:
-            tasks.close(succeeded)
+        for tasks in self._tasks if succeeded else []:
+            tasks.forget()
+        if self.cluster:
+            self.cluster.close()
         self.staging.close()
 
 
@@ -165,20 +184,19 @@ def run_job(
     )
     try:
         job.staging.open()
+        job.cluster = connect(options["scheduler"]) if options.get("scheduler") else None
         with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
             run(job)
-        record = plain(
-            {
-                "format": RUN_FORMAT,
-                "whymap": __version__,
-                "algorithm": name,
-                "parameters": options,
-                **job.record,
-                "seconds": round(time.perf_counter() - began, 3),
-                "log": job.feedback.lines,
-            }
-        )
-        job.write_text("run", json.dumps(record, indent=2, allow_nan=False))
+        about = {
+            "format": RUN_FORMAT,
+            "whymap": __version__,
+            "algorithm": name,
+            "parameters": options,
+        }
+        ending = {"seconds": round(time.perf_counter() - began, 3), "log": job.feedback.lines}
+        for part in (*job.parts, job):
+            record = plain({**about, **part.record, **ending})
+            part.write_text("run", json.dumps(record, indent=2, allow_nan=False))
         job.staging.publish()
         succeeded = True
     except (OSError, RasterioError, DataSourceError, DataLayerError) as error:

@@ -41,9 +41,7 @@ def default_size(study: Study) -> int:
 def regions_for(study: Study, setting: Setting) -> Regions:
     if setting.shape == "square":
         return Squares(study.scene.window, setting.size, setting.stride)
-    return Superpixels(
-        study.scene, setting.size, study.network.statistics.std, study.job.staging.scratch
-    )
+    return Superpixels(study.scene, setting.size, study.network.statistics.std, study.scratch)
 
 
 def per_band(study: Study, option: str) -> np.ndarray:
@@ -66,7 +64,7 @@ def _fill(study: Study, setting: Setting) -> fills.Fill | np.ndarray:
     if setting.fill == "inpaint":
         from .inpainting import InpaintFill, open_inpainter
 
-        return InpaintFill(open_inpainter(study.options, study.network))
+        return InpaintFill(open_inpainter(study.options, study.network), study.options["prompt"])
     return {
         "local-sample": partial(fills.local_sample, max(setting.size // 2, 1)),
         "patch": partial(fills.patch, study.donors),
@@ -94,7 +92,7 @@ def _class_mean(study: Study) -> np.ndarray:
 
 def occlude(study: Study, regions: Regions, setting: Setting, feedback: Feedback) -> Effects:
     options, target = study.options, study.target
-    repeats = options["repeats"] if setting.fill in RANDOM_FILLS else 1
+    repeats = options.get("repeats", 1) if setting.fill in RANDOM_FILLS else 1
     perturbation = fills.Occlusion(_fill(study, setting), repeats, options["seed"])
     if isinstance(perturbation.fill, np.ndarray):
         study.job.record["fill_values"] = perturbation.fill

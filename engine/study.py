@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-
 import json
-import uuid
+import shutil
+import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -23,12 +23,14 @@ from ..models.model import Model
 from ..window import Window
 from .feedback import Feedback
 from .io.overlays import Overlay, VectorOverlay, open_overlay
+from .io.rasters import rasters_in
 from .io.reading import open_rasters, read_for_model
 from .job import Job
 from .methods.detection import Detections, detect
 from .methods.prediction import Prediction, predict
 from .methods.scene import BLOCK, Layer, Reader, Scene
 from .methods.targets import AreaTarget, DetectionTarget, Target
+from .methods.tasks import Tasks
 from .methods.tiling import TiledModel
 
 CLICK_REACH = 1024  # how far from a point its patch of the class is followed, in pixels
@@ -99,6 +101,10 @@ class Study:
         window: Window | None = None,
     ) -> None:
         self.job, self.options, self.feedback = job, job.options, feedback
+        if raster and self.options["stack"] and len(rasters_in(self.options["input"])) > 1:
+            raise OptionError(
+                "More bands belong to one raster: merge each raster's bands into a VRT."
+            )
         files = open_rasters(
             [raster or self.options["input"], *(self.options["stack"] or [])],
             self.options["nodata"],
@@ -133,7 +139,21 @@ class Study:
         self._named_class = self.class_named(self.options.get("class"))
         identity = json.dumps([self.model.backend.sha256, card.stated()])
         from_file = model_path(self.options["model"]) is not None
-        self.tasks = job.tasks(job.checkpoints(self._files, identity if from_file else None))
+        self._identity = identity if from_file else None
+        self._one_of_many = raster is not None
+        self.scratch = Path(tempfile.mkdtemp(dir=job.staging.scratch))
+
+    def __enter__(self) -> Study:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        """For jobs with many scenes, whose scratch files would otherwise pile up."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        """Made on first use, when every input that the results depend on has been opened."""
+        return self.job.tasks(self.job.checkpoints(self._files, self._identity), self._one_of_many)
 
     def overlay(self, source: Any) -> Overlay:
         overlay = open_overlay(source, self.grid, self._whole)
@@ -173,7 +193,7 @@ class Study:
 
     @cached_property
     def prediction(self) -> Prediction:
-        return predict(self.network, self.job.staging.scratch, self.tasks, self.feedback)
+        return predict(self.network, self.scratch, self.tasks, self.feedback)
 
     @cached_property
     def all_detections(self) -> Detections:
@@ -237,9 +257,7 @@ class Study:
             return DetectionTarget(self.network, self.detections)
         if not self.prediction.counts.any():
             raise NothingToExplain("The raster holds only nodata, so there is nothing to explain.")
-        layer = Layer(
-            self.job.staging.scratch / f"{uuid.uuid4().hex}.area", 1, self.grid.shape, bool
-        )
+        layer = Layer(self.scratch / "area", 1, self.grid.shape, bool)
         read, pixels = self._attribution_area(), 0
         for window in self.scene.window.blocks(BLOCK):
             area = read(window) & self.prediction.valid(window)

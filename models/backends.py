@@ -64,7 +64,7 @@ class OnnxBackend(Backend):
             _check_external_size(self._proto)
             onnx.load_external_data_for_model(self._proto, str(path.parent))
             stored = self._proto.SerializeToString()
-            self._session = _open_session(stored, device)
+            self._session = open_session(stored, device)
         except ModelError:
             raise
         except Exception as error:  # neither library has a common base for its errors
@@ -110,7 +110,7 @@ def check_size(size: int) -> None:
         raise ModelError(f"The model holds {size / 1e9:.1f} GB and the limit is 2 GB: shrink it.")
 
 
-def _open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # A memory plan for each input size doubles the peak; idle spinning starves PyTorch and GDAL.

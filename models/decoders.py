@@ -70,6 +70,11 @@ class Decoder:
             return rows[..., 4] * rows[..., 5 + class_id]
         return rows[..., 4 + class_id]
 
+    def matches(self, outputs: Any, box: Any, class_id: int) -> Any:
+        """For every row, its IoU with the box times its confidence in the class."""
+        rows = self.rows(outputs)
+        return box_iou(*self.corners(rows), box[:2], box[2:]) * self.confidence(rows, class_id)
+
     def decode(self, output: np.ndarray, threshold: float, iou: float) -> np.ndarray:
         """Rows of (x0, y0, x1, y1, confidence, class), most confident first."""
         rows = self.rows(output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -97,3 +98,9 @@ class Runners:
             return None
         self._program = program
         return runner
+
+
+@functools.lru_cache(1)
+def runners_for(model: Model, mode: str, tile_size: tuple[int, int]) -> Runners:
+    """Shared by a comparison's settings, and by the jobs of a warm engine."""
+    return Runners(model, mode)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..window import Window
-from .decoders import Decoder, box_iou
+from .decoders import Decoder
 from .incremental.patches import Anchors, Patch, Sheet, fill_outside
 from .model import MapLayout, Model
 
@@ -101,13 +101,9 @@ class DetectionScore:
         self._known: tuple[Tensor, Tensor] | None = None
 
     def values(self, outputs: Tensor) -> Tensor:
-        rows = self._decoder.rows(outputs)
-        low, high = (corner.double() for corner in self._decoder.corners(rows))
-        self._boxes = self._boxes.to(outputs.device)
-        scores = [
-            (box_iou(low, high, box[:2], box[2:]) * self._decoder.confidence(rows, kind)).amax(1)
-            for box, kind in zip(self._boxes, self._classes, strict=True)
-        ]
+        self._boxes, outputs = self._boxes.to(outputs.device), outputs.double()
+        pairs = zip(self._boxes, self._classes, strict=True)
+        scores = [self._decoder.matches(outputs, *pair).amax(1) for pair in pairs]
         return torch.stack(scores, 1)
 
     def total(self, output: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from .grid import Grid
 from .rasters import RASTER_SUFFIXES, RasterFile, read_bands
 
 
-def _reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
+def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
     """A layer with no CRS is taken to share the other's."""
     if not source or not target or not len(points):
         return points
@@ -41,7 +41,7 @@ class RasterOverlay:
         if self._aligned:
             return self._values(window)
         centres = np.mgrid[window.slices][::-1].reshape(2, -1).T + 0.5
-        points = _reproject(self._grid.to_map(centres), self._grid.crs, self._own.crs)
+        points = reproject(self._grid.to_map(centres), self._grid.crs, self._own.crs)
         columns, rows = np.floor(self._own.to_pixels(points)).T
         inside = (
             (rows >= 0)
@@ -83,7 +83,7 @@ class VectorOverlay:
         # Long straight edges bend in another projection.
         shapes = shapely.segmentize(shapes, np.maximum(shapely.length(shapes) / 64, 1e-9))
         self.shapes = shapely.transform(
-            shapes, lambda points: grid.to_pixels(_reproject(points, meta["crs"], grid.crs))
+            shapes, lambda points: grid.to_pixels(reproject(points, meta["crs"], grid.crs))
         )
         self._tree = shapely.STRtree(self.shapes)
 

@@ -46,6 +46,8 @@ class Reading:
     native: Scene
     output_grid: Grid
     record: dict[str, Any]
+    conversion: Conversion
+    dtype: np.dtype[Any]  # in which the pixels can be stored again without loss
 
 
 def open_rasters(sources: list[Any], nodata: float | None = None) -> list[RasterFile]:
@@ -96,7 +98,9 @@ def read_for_model(
         "values": str(conversion),
         "size": list(shape),
     }
-    return Reading(scene, output_grid.part(native.window, shape), native, output_grid, record)
+    dtype = bands[0].dtype if conversion.is_colour else np.dtype(np.float32)
+    grid = output_grid.part(native.window, shape)
+    return Reading(scene, grid, native, output_grid, record, conversion, dtype)
 
 
 def _sample(bands: list[Band]) -> np.ndarray:

@@ -29,21 +29,26 @@ class Staging:
             raise OutputError("Two outputs have the same file name: give each its own.")
 
     def open(self) -> None:
-        for folder in dict.fromkeys(path.parent for path in self.destinations.values()):
-            try:
-                self._made += [path for path in (folder, *folder.parents) if not path.exists()]
+        for name, path in self.destinations.items():
+            self.add(name, path)
+
+    def add(self, name: str, path: Path) -> None:
+        """Fails at once, not after the work, if the output cannot be written."""
+        self.destinations[name], folder = path, path.parent
+        try:
+            if path.is_dir():
+                raise OutputError(f"{path} is a folder: remove it, or choose another output.")
+            if not (folder / self._name).exists():
+                self._made += [above for above in (folder, *folder.parents) if not above.exists()]
                 _remove_abandoned(folder)
                 (folder / self._name).mkdir(parents=True)
                 self._locks.append(FileLock(folder / self._name / "lock", thread_local=False))
                 self._locks[-1].acquire()
                 (folder / self._name / "locked").touch()
-            except OSError as error:
-                raise OutputError(
-                    f"Cannot write to {folder} ({error.strerror}): choose another output folder."
-                ) from error
-        for path in self.destinations.values():
-            if path.is_dir():
-                raise OutputError(f"{path} is a folder: remove it, or choose another output.")
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write to {folder} ({error.strerror}): choose another output folder."
+            ) from error
 
     @property
     def scratch(self) -> Path:
@@ -59,7 +64,7 @@ class Staging:
     def path(self, name: str) -> Path:
         """Where to write an output. Files written beside it are published with it."""
         destination = self.written[name] = self.destinations[name]
-        folder = destination.parent / self._name / name
+        folder = destination.parent / self._name / name.rpartition("/")[2]
         folder.mkdir(exist_ok=True)
         return folder / destination.name
 
@@ -91,7 +96,7 @@ class Staging:
         for lock in self._locks:
             lock.release()
             shutil.rmtree(Path(lock.lock_file).parent, ignore_errors=True)
-        for folder in self._made:
+        for folder in sorted(self._made, reverse=True):
             with contextlib.suppress(OSError):
                 folder.rmdir()  # only if it is still empty
 

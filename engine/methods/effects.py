@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from .regions import Region, Regions, totals
 from .scene import Block, BufferedScene, Scene
 from .targets import AreaTarget, Target, Visit
 from .tasks import Arrays, Tasks
-
-if TYPE_CHECKING:
-    from ...models.runners import Runners
 
 MAX_VALUES = 200_000_000
 
@@ -57,12 +54,6 @@ class Experiment:
     perturbation: Perturbation
     mode: str = "exact"
     skip_region: bool = False
-
-    @cached_property
-    def _runners(self) -> Runners:
-        from ...models.runners import Runners
-
-        return Runners(self.target.network.model, self.mode)
 
     def run(self, tasks: Tasks, feedback: Feedback) -> Effects:
         count, variants = self.regions.count, self.perturbation.variants
@@ -101,6 +92,8 @@ class Experiment:
             visit.tile.window,
             self.perturbation.variants,
         )
+        from ...models.runners import runners_for
+
         scene = BufferedScene(network.scene, window.grow(2 * self.regions.size))
         block = scene.read(window)
         ids, boxes, near = self.target.regions_near(visit, self.regions)
@@ -109,7 +102,7 @@ class Experiment:
         usable = np.isin(ids, with_data[pixels > 0]) & (areas(inner) > 0)
         ids, boxes, near, inner = ids[usable], boxes[usable], near[usable], inner[usable]
         inputs, score = network.network_input(block), self.target.score(visit, self.skip_region)
-        drops, record = self._runners.drops(
+        drops, record = runners_for(network.model, self.mode, window.shape).drops(
             inputs,
             score,
             np.repeat(inner - window[:2] * 2, variants, 0),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -65,11 +64,11 @@ def top_class(values: np.ndarray) -> np.ndarray:
 
 
 def predict(network: TiledModel, scratch: Path, tasks: Tasks, feedback: Feedback) -> Prediction:
-    count, shape, name = len(network.model.classes), network.scene.window.shape, uuid.uuid4().hex
+    count, shape = len(network.model.classes), network.scene.window.shape
     kind = np.uint8 if count < 255 else np.uint16
     prediction = Prediction(
-        Layer(scratch / f"{name}.values", count, shape, np.float32),
-        Layer(scratch / f"{name}.classes", 1, shape, kind),
+        Layer(scratch / "values", count, shape, np.float32),
+        Layer(scratch / "classes", 1, shape, kind),
         int(np.iinfo(kind).max),
         np.zeros(count, int),
     )

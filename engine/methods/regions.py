@@ -63,7 +63,7 @@ def totals(regions: Regions, read: Reader) -> np.ndarray:
 
 class Squares:
     def __init__(self, window: Window, size: int, stride: int) -> None:
-        self.window, self.size = window, size
+        self.window, self.size, self._tiled = window, size, size == stride
         counts = [
             min(math.ceil(max(length - size, 0) / stride), (length - 1) // stride) + 1
             for length in window.shape
@@ -92,6 +92,11 @@ class Squares:
     def mask(self, region_id: int, box: Window) -> np.ndarray:
         return np.ones(box.shape, bool)
 
+    def lookup(self, values: np.ndarray, window: Window) -> np.ndarray:
+        """For squares that do not overlap: the value of the square that each pixel lies in."""
+        rows, columns = (np.arange(window[axis], window[axis + 2]) // self.size for axis in (0, 1))
+        return np.asarray(values[rows[:, None] * self._columns + columns])
+
     def sums(self, window: Window, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ids, boxes = self.touching(window)
         top, left, bottom, right = (boxes - window[:2] * 2).clip(0, window.shape * 2).T
@@ -102,6 +107,8 @@ class Squares:
 
     def paint(self, scores: np.ndarray, window: Window, linear: bool) -> np.ndarray:
         """A score sits at its square's centre. Beyond the outer centres it stays level."""
+        if self._tiled and not linear:
+            return np.moveaxis(self.lookup(scores, window), -1, 0)
         rows, columns = (
             np.interp(
                 np.arange(window[axis], window[axis + 2]) + 0.5,

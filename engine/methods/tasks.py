@@ -26,15 +26,21 @@ KEEP_SECONDS = 14 * 24 * 3600
 class Tasks:
     """`checkpoints` must be a folder named after everything that the results depend on."""
 
-    def __init__(self, checkpoints: Path | None = None, scheduler: str | None = None) -> None:
+    def __init__(
+        self, checkpoints: Path | None = None, client: Any = None, fewest: int = 2
+    ) -> None:
+        """A stage of fewer than `fewest` blocks is not worth storing."""
         self._checkpoints, self._stages = checkpoints, itertools.count()
-        self._client = _connect(scheduler) if scheduler else None
+        self._client, self._fewest = client, fewest
 
     def map(
         self, task: Task[Item], items: Sequence[Item], label: str, feedback: Feedback
     ) -> Iterator[tuple[Item, Arrays]]:
         """Results in the order of the items, so that sums never depend on who ran what."""
-        stage, folder = next(self._stages), self._checkpoints if len(items) > 1 else None
+        stage, folder = (
+            next(self._stages),
+            self._checkpoints if len(items) >= self._fewest else None,
+        )
         files = [folder and folder / f"{stage}-{index}.npz" for index in range(len(items))]
         stored = [bool(file and file.exists()) for file in files]
         if any(stored):
@@ -54,7 +60,7 @@ class Tasks:
     def _on_cluster(
         self, task: Task[Item], items: Sequence[Item], advance: Callable[[float], None]
     ) -> Iterator[Arrays]:
-        client: Any = self._client
+        client = self._client
         ahead = 2 * max(sum(client.nthreads().values()), 1)  # bounds the results held in memory
         futures = (client.submit(_run_quietly, task, item, pure=False) for item in items)
         running = deque(itertools.islice(futures, ahead))
@@ -64,10 +70,9 @@ class Tasks:
             advance(1)
             yield result
 
-    def close(self, succeeded: bool) -> None:
-        if self._client:
-            self._client.close()
-        if succeeded and self._checkpoints:
+    def forget(self) -> None:
+        """Remove the checkpoints, and those of jobs that nobody came back to."""
+        if self._checkpoints:
             shutil.rmtree(self._checkpoints, ignore_errors=True)
             for other in self._checkpoints.parent.glob("*"):
                 with contextlib.suppress(OSError):
@@ -79,7 +84,7 @@ def _run_quietly(task: Task[Item], item: Item) -> Arrays:
     return task(item, lambda _: None)
 
 
-def _connect(address: str) -> Any:
+def connect(address: str) -> Any:
     try:
         from distributed import Client
 
