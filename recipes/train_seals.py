@@ -105,7 +105,8 @@ def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
         for group in optimiser.param_groups:
             group["lr"] = 2e-3 * min(step / 100, 1) * (1 - 0.98 * step / steps)
         batch = random_batch(tiles, np.random.default_rng([steps, step]))
-        loss = criterion(network(batch["img"]), batch)[0].sum()
+        with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
+            loss = criterion(network(batch["img"]), batch)[0].sum()
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 10.0)
