@@ -19,7 +19,7 @@ Advanced = partial(Parameter, advanced=True)
 
 INPUT = Parameter("input", "raster", "Raster", "The scene or orthomosaic.", required=True)
 INPUTS = replace(
-    INPUT, label="Rasters", help="One or more rasters, or a folder of them.", many=True
+    INPUT, label="Rasters", help="One or more rasters, or a folder of them.", many=True, folders=True
 )
 MODEL = Parameter(
     "model",
@@ -154,7 +154,7 @@ CARD_FIELDS = (
     ),
     Advanced("activation", "choice", "Model: gives", "What its output holds.", choices=ACTIVATIONS),
     Advanced("output_scale", "float", "Model: output scale", "Multiplies a regression's output."),
-    Advanced("classes", "text", "Model: classes", "Their names, in order.", many=True),
+    Advanced("model_classes", "text", "Model: classes", "Their names, in order.", many=True),
     Advanced(
         "iou",
         "float",
@@ -172,12 +172,78 @@ CARD = (
 )
 RUNNING = (DEVICE, *READING, *CARD)
 
-RELEVANCE = Output("relevance.tif", "Relevance")
-CLASSES = Output("classes.tif", "Predicted classes")
-PROBABILITY = Output("probability.tif", "Probability")
-DETECTIONS = Output("detections.gpkg", "Detections")
+RELEVANCE = Output("relevance.tif", "Relevance", height=3)
+CLASSES = Output("classes.tif", "Predicted classes", height=2)
+PROBABILITY = Output("probability.tif", "Probability", height=1)
+DETECTIONS = Output("detections.gpkg", "Detections", height=6)
 REPORT = Output("report.html", "Report")
 RUN = Output("run.json", "Record of the run")
 PREDICTION = (CLASSES, replace(PROBABILITY, loaded=False))
 
+OUTPUT_SUFFIXES = {"tif": ("tif", "tiff"), "gpkg": ("gpkg", "shp", "geojson", "fgb")}
 STAGING_PREFIX = ".whymap-"  # of the hidden folders in which outputs grow
+
+SCHEDULER = Advanced(
+    "scheduler",
+    "text",
+    "Dask scheduler",
+    "The address of a Dask cluster to send the blocks to. Its workers must see the same files.",
+)
+EXPLAINING = (DETECTOR_CONFIDENCE, MODE, SEED, SCHEDULER, *RUNNING)
+SUBJECT = (INPUT, MODEL, STACK)
+SCOPE = (CLASS, AREA, EXTENT)
+COUNT = ("count", "Number of detections")
+
+LABELS = Parameter(
+    "labels",
+    "layer",
+    "Labels",
+    "A raster of class numbers (-1 or nodata is unlabelled), or polygons of the class. "
+    "Without labels, the prediction stands in.",
+)
+MANY_LABELS = replace(
+    LABELS,
+    many=True,
+    folders=True,
+    help="Label rasters or a folder of them, matched to the rasters by name, or one polygon file. "
+    "Without labels, the prediction stands in.",
+)
+FILLING = (
+    Advanced(
+        "repeats",
+        "int",
+        "Repeats",
+        "How often local-sample, patch and shuffle are drawn. Two or more give a standard error.",
+        5,
+        low=1,
+        high=1000,
+    ),
+    Advanced(
+        "fill_value",
+        "float",
+        "Constant fill value",
+        "One value, or one per band, in the model's units (dB for flood).",
+        many=True,
+    ),
+    Advanced(
+        "fill_class",
+        "text",
+        "Class for the class-mean fill",
+        "By default, everything that is not predicted as the explained class.",
+    ),
+    Advanced(
+        "patch_source",
+        "raster",
+        "Rasters for the patch fill",
+        "By default patches come from elsewhere in this scene.",
+        many=True,
+    ),
+    Advanced(
+        "keep_region",
+        "bool",
+        "Count the hidden region itself",
+        "By default only the effect outside the hidden region counts.",
+        False,
+    ),
+)
+

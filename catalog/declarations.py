@@ -14,7 +14,7 @@ NUMBERS = {"int": int, "float": float}
 
 @dataclass(frozen=True)
 class Parameter:
-    """Kinds: int, float, bool, text, choice, extent, model, file, folder, raster, vector, layer.
+    """Kinds: int, float, bool, text, choice, extent, model, file, raster, layer.
 
     With `many`, the value is a list, and numbers, texts and choices may be joined by commas.
     """
@@ -28,6 +28,7 @@ class Parameter:
     low: float | None = None
     high: float | None = None
     many: bool = False
+    folders: bool = False  # a folder stands for the files in it
     required: bool = False
     advanced: bool = False
 
@@ -37,7 +38,7 @@ class Parameter:
 
     @property
     def is_path(self) -> bool:
-        return self.kind in ("model", "file", "folder", "raster", "vector", "layer")
+        return self.kind in ("model", "file", "raster", "layer")
 
     def parse(self, value: Any) -> Any:
         if value is None or (isinstance(value, (str, list, tuple)) and len(value) == 0):
@@ -99,6 +100,7 @@ class Output:
     file: str
     label: str
     loaded: bool = True  # whether the toolbox makes it and adds it to the map by default
+    height: int = 0  # in the stack of layers
 
     @property
     def name(self) -> str:
@@ -116,7 +118,7 @@ class Algorithm:
     group: str
     help: str
     parameters: tuple[Parameter, ...]
-    outputs: tuple[Output, ...]  # in the order of the layers, top first
+    outputs: tuple[Output, ...]
     results: tuple[tuple[str, str], ...] = ()  # the headline numbers: name and label
 
     def parameter(self, name: str) -> Parameter | None:

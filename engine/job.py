@@ -22,12 +22,13 @@ from rasterio.errors import RasterioError
 
 from .. import __version__
 from ..catalog.algorithms import ALGORITHMS
+from ..catalog.common import OUTPUT_SUFFIXES
 from ..catalog.declarations import Algorithm
 from ..errors import OutputError, first_line
 from .feedback import Event, Feedback
 from .io import writers
 from .io.grid import Grid
-from .io.staging import SUFFIXES, Staging
+from .io.staging import Staging
 from .methods.tasks import Tasks, connect
 
 RUN_FORMAT = 1
@@ -171,10 +172,10 @@ def run_job(
     algorithm = ALGORITHMS[name]
     options = algorithm.parse(given)
     for output in algorithm.outputs:
-        allowed, path = SUFFIXES.get(output.suffix), destinations.get(output.name)
-        if allowed and path and path.suffix.lower() not in allowed:
+        allowed, path = OUTPUT_SUFFIXES.get(output.suffix), destinations.get(output.name)
+        if allowed and path and path.suffix.lower()[1:] not in allowed:
             raise OutputError(
-                f"{output.label} cannot be saved as {path.name}: use {' or '.join(allowed)}."
+                f"{output.label} cannot be saved as {path.name}: use .{' or .'.join(allowed)}."
             )
     run = importlib.import_module(f".jobs.{name}", __package__).run
     job, began, succeeded = (

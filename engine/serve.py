@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -11,6 +12,10 @@ from pathlib import Path
 
 from ..errors import WhymapError, first_line
 from .feedback import Event
+
+
+class Cancelled(BaseException):
+    """Ends a job but not the engine, which stays warm for the next."""
 
 
 def serve() -> int:
@@ -24,6 +29,8 @@ def serve() -> int:
     for line in sys.stdin.buffer:
         try:
             send(_answer(json.loads(line), send))
+        except Cancelled:
+            send({"cancelled": True})
         except WhymapError as error:
             send({"error": str(error)})
         except Exception as error:
@@ -34,6 +41,7 @@ def serve() -> int:
                     "trace": traceback.format_exc(),
                 }
             )
+        gc.collect()  # closes the inputs, which Windows would keep locked
     return 0
 
 
@@ -44,9 +52,16 @@ def _answer(request: Event, send: Callable[[Event], None]) -> Event:
         from .diagnostics import diagnose
 
         return {"result": diagnose()}
+
+    def send_unless_cancelled(event: Event) -> None:
+        # A file, because Windows has no signal for this, and reading stdin meanwhile hangs imports.
+        if os.path.exists(request["cancel_file"]):
+            raise Cancelled
+        send(event)
+
     destinations = {name: Path(path) for name, path in request["outputs"].items()}
     record, files = run_job(
-        request["algorithm"], request["options"], destinations, send, request["token"]
+        request["algorithm"], request["options"], destinations, send_unless_cancelled, request["token"]
     )
     return {
         "result": {"record": record, "files": {name: str(path) for name, path in files.items()}}

@@ -14,7 +14,6 @@ from filelock import FileLock
 from ...catalog.common import STAGING_PREFIX
 from ...errors import OutputError
 
-SUFFIXES = {"tif": (".tif", ".tiff"), "gpkg": (".gpkg", ".shp", ".geojson", ".fgb")}
 STALE_SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm")
 
 

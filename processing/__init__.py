@@ -1,0 +1,1 @@
+"""The Processing provider: parameters in, layers out. Standard library and qgis only."""
