@@ -24,7 +24,7 @@ from whymap.models.card import METADATA_KEY, Card
 from whymap.models.loading import WEIGHTS
 
 FOLDS = (["India", "Ghana", "Somalia"], ["Spain", "Bolivia"], ["USA", "Pakistan", "Sri-Lanka"])
-STEPS = 700
+STEPS, WIDTH = 700, 8
 DESCRIPTION = (
     "Open water in calibrated Sentinel-1 VV and VH. It has seen very little data: 10 labelled chips "
     "of 512 px from 8 flood events, about 260 km² in all. Expect mistakes on radar shadow, sand, "
@@ -39,7 +39,7 @@ CREDIT = (
 
 def trained(data: Path, out: Path, **options: object) -> Path:
     if not (out / "model.onnx").exists():
-        whymap.train(data, out=out, steps=STEPS, **options)
+        whymap.train(data, out=out, steps=STEPS, width=WIDTH, **options)
     return out / "model.onnx"
 
 
@@ -80,8 +80,8 @@ def held_out_iou(data: Path, work: Path) -> dict[str, float]:
 
 
 def main(data: Path, work: Path) -> None:
-    metrics = {"water IoU on events left out of training": held_out_iou(data, work)}
     model = onnx.load(trained(data, work / "all", split="none"))
+    metrics = {"water IoU on events left out of training": held_out_iou(data, work)}
     card = dataclasses.replace(
         Card.from_json(json.loads(model.metadata_props[0].value)),
         name="flood",

@@ -1,4 +1,4 @@
-"""Train the bundled `seals` detector: YOLOv8n from scratch on the Glacier Bay tiles.
+"""Train the bundled `seals` detector: a slim YOLOv8n from scratch on the Glacier Bay tiles.
 
     python recipes/train_seals.py DATA/seals WORK_DIR
 
@@ -17,15 +17,17 @@ import cv2
 import numpy as np
 import shapely
 import torch
+from PIL import Image
 from ultralytics.cfg import get_cfg
-from ultralytics.nn.tasks import DetectionModel
+from ultralytics.nn.tasks import DetectionModel, yaml_model_load
 from ultralytics.utils.torch_utils import ModelEMA
 
 HELD_OUT_FLIGHT = "JHI_FullSurvey"
 FIRST_FLIGHT = "JHI_Maiden1"
-CROP = 224
+SHRINK = 2  # seals are 80 px long, so the network starts by halving its input
+CROP = 128
 BATCH = 16
-STEPS = {"held_out": 2200, "final": 3000}
+STEPS = {"held_out": 3000, "final": 3500}
 
 Tile = tuple[np.ndarray, list[np.ndarray]]
 
@@ -57,7 +59,7 @@ def random_crop(tile: Tile, rng: np.random.Generator) -> tuple[np.ndarray, list[
     for outline in seals:
         whole = shapely.MultiPoint(outline @ warp[:, :2].T + warp[:, 2]).convex_hull
         seen = shapely.clip_by_rect(whole, 0, 0, CROP, CROP)
-        if seen.area > max(0.2 * whole.area, 40):
+        if seen.area > max(0.2 * whole.area, 10):
             x0, y0, x1, y1 = np.array(seen.bounds) / CROP
             boxes.append([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0])
     return crop, boxes
@@ -76,7 +78,8 @@ def random_batch(tiles: list[Tile], rng: np.random.Generator) -> dict[str, torch
 
 
 def new_network() -> Any:
-    network: Any = DetectionModel("yolov8n.yaml", nc=1, verbose=False)
+    design = {**yaml_model_load("yolov8n.yaml"), "scales": {"n": [0.33, 0.25, 512]}}
+    network: Any = DetectionModel(design, nc=1, verbose=False)
     network.args = get_cfg()
     network.names = {0: "seal"}
     return network
@@ -84,7 +87,9 @@ def new_network() -> Any:
 
 def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
     """Train in place; the network ends with the moving average of its weights."""
-    tiles = [(np.asarray(cv2.imread(str(p)))[..., ::-1].copy(), outlines(p)) for p in images]
+    side = 640 // SHRINK
+    pictures = (np.asarray(Image.open(path).reduce(SHRINK)) for path in images)
+    tiles = list(zip(pictures, (outlines(path, side) for path in images), strict=True))
     network.to(memory_format=torch.channels_last).train()
     weights = [p for p in network.parameters() if p.requires_grad]
     groups = [
