@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,10 @@ __all__ = ["Result", "WhymapError", "run"]
 
 @dataclass
 class Result:
-    """`record` is what run.json holds. Without `out`, the files last as long as this object."""
+    """`record` is what run.json holds. Without `out`, the files last until Python exits."""
 
     record: dict[str, Any]
     files: dict[str, Path]
-    _temporary: tempfile.TemporaryDirectory[str] = field(repr=False)
 
     def read(self, name: str, band: int | None = None) -> np.ndarray:
         """A raster output as [bands, h, w], or one band of it, counted from 1, as [h, w]."""
@@ -52,18 +52,23 @@ def run(
         raise OptionError(
             f"There is no algorithm {algorithm!r}: choose from {', '.join(ALGORITHMS)}."
         )
-    declared, temporary = ALGORITHMS[algorithm], tempfile.TemporaryDirectory(prefix="whymap-")
+    declared = ALGORITHMS[algorithm]
     given = {name.removesuffix("_"): value for name, value in options.items()}
     if input is not None:
         given["input" if declared.parameter("input") else "model"] = input
-    for name, value in given.items():
-        if (parameter := declared.parameter(name)) and parameter.is_path:
-            given[name] = _as_files(value, Path(temporary.name) / f"{name}_array")
-        elif isinstance(value, np.ndarray):
-            given[name] = value.tolist()
-    folder = Path(out or Path(temporary.name) / "out")
-    record, files = run_job(algorithm, given, destinations_in(declared, folder), on_event)
-    return Result(record, files, temporary)
+    folder = Path(out or tempfile.mkdtemp(dir=_results_folder().name))
+    with tempfile.TemporaryDirectory(prefix="whymap-", ignore_cleanup_errors=True) as arrays:
+        for name, value in given.items():
+            if (parameter := declared.parameter(name)) and parameter.is_path:
+                given[name] = _as_files(value, Path(arrays) / f"{name}_array")
+            elif isinstance(value, np.ndarray):
+                given[name] = value.tolist()
+        return Result(*run_job(algorithm, given, destinations_in(declared, folder), on_event))
+
+
+@functools.cache
+def _results_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="whymap-", ignore_cleanup_errors=True)
 
 
 def function_for(algorithm: str) -> Callable[..., Result]:
@@ -88,13 +93,7 @@ def _as_files(value: Any, stem: Path) -> Any:
             f"An array of {value.dtype} {value.shape} is no raster: give [bands, h, w]."
         )
     array = value.reshape(-1, *value.shape[-2:])
-    kind = np.dtype(
-        np.uint8
-        if array.dtype == bool
-        else np.float32
-        if array.dtype == np.float16
-        else array.dtype
-    )
+    kind = {"bool": "uint8", "float16": "float32"}.get(array.dtype.name, array.dtype.name)
     valid = ~np.ma.getmaskarray(array).any(0, keepdims=True)
 
     def read(window: Window) -> np.ndarray:
@@ -103,6 +102,6 @@ def _as_files(value: Any, stem: Path) -> Any:
 
     path = stem.with_suffix(".tif")
     write_raster(
-        path, Grid(array.shape[1:]), RasterData(read, [""] * len(array), kind.name, None), {}
+        path, Grid(array.shape[1:]), RasterData(read, [""] * len(array), kind, None), {}
     )
     return str(path)

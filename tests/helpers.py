@@ -58,7 +58,8 @@ class BlobDetector(nn.Module):
         rows = rows.transpose(1, 2)
         if self.layout == "objectness":
             return torch.cat([rows, torch.full_like(rows[..., :1], 0.999)], 2)
-        peaks = (score >= F.max_pool2d(score, 3, 1, 1)).flatten(1)
+        untied = (score + 1e-6 * xs + 1e-7 * ys[:, None])[:, None]
+        peaks = (untied >= F.max_pool2d(untied, 3, 1, 1)).flatten(1)
         best, index = (rows[..., 4] * peaks).topk(self.rows)
         centres = rows[..., :2].gather(1, index[..., None].expand(-1, -1, 2))
         return torch.cat([centres - 12, centres + 12, best[..., None], 0 * best[..., None]], 2)

@@ -21,7 +21,7 @@ from whymap.errors import ModelError
 
 
 def exported(net, folder):
-    sizes = {2: 2 * torch.export.Dim("h", 4, 999), 3: 2 * torch.export.Dim("w", 4, 999)}
+    sizes = {axis: 2 * torch.export.Dim(f"n{axis}", min=4, max=999) for axis in (2, 3)}
     program = torch.export.export(net, (torch.zeros(1, 2, 32, 32),), dynamic_shapes=[sizes])
     torch.export.save(program, folder / "m.pt2")
     return folder / "m.pt2"

@@ -64,7 +64,7 @@ def _polarisations(
     have = [band.name for band in bands]
     missing = [name for name in wanted if name not in have]
     unnamed = [band for band in bands if band.name not in POLARISATIONS | set(RGB)]
-    needs = f"The model needs {' and '.join(wanted).upper()}"
+    needs = f"The model needs {' and '.join(map(str.upper, wanted))}"
     if len(unnamed) < len(missing):
         described = ", ".join((name or "unnamed").upper() for name in have)
         raise InputError(

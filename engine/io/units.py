@@ -14,6 +14,7 @@ DESCRIPTIONS = {"db": "dB", "power": "linear power", "amplitude": "amplitude"}
 NODATA_DB = -99
 # Brighter medians, read as power, are what amplitudes look like; whole scenes rarely reach them.
 BRIGHTEST_DB = {"vh": -11, "hv": -11, "vv": -5.7, "hh": -4}
+HALF_NOISE_FLOOR_DB, LEAST_GAP_DB = -16.5, 4.2
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,23 @@ def radar_units(bands: list[Band], sample: np.ndarray, names: list[str] | None =
         raise InputError(f"{where} is far too dark for dB: set its scale (gdal_edit -scale 0.01).")
     if (known < 0).all():
         return "db"
-    limits = [BRIGHTEST_DB.get(name.lower(), 0) for name in names or [""] * len(bands)]
     spread_below_zero = np.mean(((sample < -1) & (sample > NODATA_DB)).any(0)) > 0.02
-    if spread_below_zero or (known < 0).any() or (10 * np.log10(middle) > limits).any():
+    if spread_below_zero or (known < 0).any() or _like_amplitude(middle, names or []):
         raise InputError(
             f"{where} could hold dB, linear power or amplitude: state its radar units (--units)."
         )
     return "power"
+
+
+def _like_amplitude(middle: np.ndarray, names: list[str]) -> bool:
+    """Amplitude read as power has half its dB: too bright, and its polarisations too alike."""
+    levels = dict(zip(map(str.lower, names), 10 * np.log10(middle), strict=False))
+    if (middle > 1).any() or any(db > BRIGHTEST_DB.get(name, 0) for name, db in levels.items()):
+        return True
+    like, cross = levels.get("vv", levels.get("hh")), levels.get("vh", levels.get("hv"))
+    if like is None or cross is None:
+        return False
+    return bool(cross > HALF_NOISE_FLOOR_DB and like - cross < LEAST_GAP_DB)
 
 
 def white_level(bands: list[Band], sample: np.ndarray) -> float:

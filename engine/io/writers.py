@@ -50,7 +50,6 @@ def write_raster(path: Path, grid: Grid, data: RasterData, tags: dict[str, Any])
         "compress": "deflate",
         "zlevel": 1,
         "bigtiff": "if_safer",
-        "interleave": "band",
         "sparse_ok": data.only is not None,
         "num_threads": "all_cpus",
     }

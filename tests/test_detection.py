@@ -1,0 +1,114 @@
+"""Detection over mosaics, and occlusion of detections."""
+
+import numpy as np
+import pytest
+import shapely
+import torch
+from helpers import BlobDetector, blob_detector, blobs, features, relative_error
+from scenes import DRONE, save, seal_mosaic, seal_tiles, simulated_colony
+
+import whymap
+from whymap.errors import ModelError
+
+
+def centres_of(result):
+    points = shapely.get_coordinates(shapely.centroid(features(result.files["detections"])["shape"]))
+    return sorted((abs(points[:, ::-1]).round().astype(int)).tolist())
+
+
+@pytest.mark.parametrize("layout", ["anchors", "objectness", "end-to-end"])
+def test_each_object_is_counted_once_wherever_the_tiles_meet(tmp_path, layout):
+    centres = [[20 + 37 * row, 20 + 41 * column + row] for row in range(10) for column in range(9)]
+    result = whymap.detect(blobs((390, 400), centres), model=blob_detector(tmp_path, layout))
+    assert centres_of(result) == centres
+    assert set(features(result.files["detections"])["class"]) == {"blob"}
+
+
+def test_a_full_end_to_end_output_hides_nothing(tmp_path):
+    centres = [[20 + 40 * row, 20 + 40 * column] for row in range(4) for column in range(4)]
+    model = blob_detector(tmp_path, "end-to-end", rows=12)
+    assert centres_of(whymap.detect(blobs((160, 160), centres), model=model)) == centres
+
+
+def test_boxes_are_in_map_coordinates(tmp_path):
+    mosaic = save(tmp_path / "a.tif", blobs((200, 300), [(100, 250)]), **DRONE)
+    found = features(whymap.detect(mosaic, model=blob_detector(tmp_path)).files["detections"])
+    expected = [378_000 + 238 * 0.02, 6_524_000 - 112 * 0.02, 378_000 + 262 * 0.02, 6_524_000 - 1.76]
+    assert np.allclose(found["shape"][0].bounds, expected, atol=1e-3, rtol=0)
+
+
+def test_nothing_detected_gives_empty_layers(tmp_path):
+    for job in (whymap.detect, whymap.occlusion, whymap.counterfactual, whymap.claim):
+        result = job(blobs((160, 160), []), model=blob_detector(tmp_path))
+        assert "Nothing was detected" in result.record["message"]
+        layer = result.files.get("detections") or result.files["counterfactuals"]
+        assert not len(features(layer)["shape"])
+
+
+def test_the_wrong_kind_of_model_is_named(model, chip, tmp_path):
+    with pytest.raises(ModelError, match="choose a detector"):
+        whymap.detect(chip, model=model)
+    with pytest.raises(ModelError, match="run detect instead"):
+        whymap.predict(blobs((160, 160), []), model=blob_detector(tmp_path))
+
+
+def test_occlusion_of_a_detection_equals_brute_force(tmp_path):
+    picture, box = blobs((160, 160), [(60, 84)]), shapely.box(72, 48, 96, 72)
+
+    def score(pixels):
+        x, y, _, _, confidence = BlobDetector()(torch.tensor(pixels / 255).float()[None])[0].numpy()
+        boxes = shapely.box(x - 12, y - 12, x + 12, y + 12)
+        shared = shapely.area(shapely.intersection(boxes, box))
+        return (shared / (2 * box.area - shared) * confidence).max()
+
+    result = whymap.occlusion(picture, model=blob_detector(tmp_path), fill="constant", fill_value=9)
+    regions, expected = features(result.files["regions"]), []
+    for left, bottom, right, top in abs(shapely.bounds(regions["shape"])).astype(int):
+        hidden = picture.copy()
+        hidden[:, top:bottom, left:right] = 9
+        expected.append(score(picture) - score(hidden))
+    assert result.record["size"] == 8
+    assert relative_error(regions["relevance"], expected) < 1e-3
+    on_map = shapely.box(72, -72, 96, -48)
+    outside = shapely.area(shapely.difference(regions["shape"], on_map)) / 64
+    share = features(result.files["detections"])["outside_share"]
+    assert share == pytest.approx([np.average(outside, weights=np.abs(expected))], abs=1e-3)
+
+
+def test_the_cost_follows_the_animals_and_the_area_picks_them(tmp_path):
+    model, area = blob_detector(tmp_path), np.zeros((700, 700), bool)
+    area[60, 60] = True
+    small = whymap.occlusion(blobs((160, 160), [(60, 60)]), model=model)
+    large = whymap.occlusion(blobs((700, 700), [(60, 60), (500, 500)]), model=model, area=area)
+    assert large.record["count"] == 1 and large.record["passes"] == small.record["passes"]
+
+
+def test_the_bundled_detector_finds_simulated_seals():
+    assert whymap.detect(simulated_colony()).record["count"] == 3
+
+
+def test_shifting_a_mosaic_keeps_the_count(data):
+    # Tiles that were cut apart end in halves of seals, so a margin stands between them.
+    mosaic = seal_mosaic(4, 4)
+    counts = [
+        whymap.detect(np.ma.masked_equal(np.pad(mosaic | 1, ((0, 0), (n, 0), (n, 0))), 0)).record["count"]
+        for n in (0, 200)
+    ]
+    assert counts[0] > 15 and abs(counts[0] - counts[1]) <= 1
+
+
+def test_exact_equals_full_on_a_real_detector(data):
+    options = {"model": data / "models/seals_yolov9t.onnx", "size": 32, "stride": 96}
+    exact, full = (whymap.occlusion(seal_tiles(1)[0], mode=m, **options) for m in ("exact", "full"))
+    scores = (features(result.files["regions"])["relevance"] for result in (exact, full))
+    assert relative_error(*scores) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"), [("yolov5n", "objectness"), ("yolov8n_int8", "anchors")]
+)
+def test_other_peoples_exports(data, name, layout):
+    model = data / f"models/{name}.onnx"
+    assert layout in whymap.inspect(model).record["understood"]["output"]
+    found = whymap.detect(seal_tiles(1)[0], model=model, confidence=0.005)
+    assert found.record["count"] > 0
