@@ -25,7 +25,7 @@ from ..plugin.children import Cancelled
 from ..plugin.launcher import ENGINES
 from .base import WhymapAlgorithm, plain_errors, relay_to
 from .parameters import destination
-from .values import Values, is_empty, resolved
+from .values import Values, resolved
 
 Parameters = dict[str, Any]
 
@@ -107,10 +107,8 @@ class JobAlgorithm(WhymapAlgorithm):
 
     def _destinations(self, parameters: Parameters, context: QgsProcessingContext) -> dict[str, str]:
         outputs = self.declared.outputs
-        named = [o for o in outputs if not is_empty(parameters.get(o.name.upper()))]
-        if not named:
-            return {o.name: QgsProcessingUtils.generateTempFilename(o.file) for o in outputs}
-        return {output.name: self._path(output, parameters, context) for output in named}
+        named = {o.name: path for o in outputs if (path := self._path(o, parameters, context))}
+        return named or {o.name: QgsProcessingUtils.generateTempFilename(o.file) for o in outputs}
 
     def _path(self, output: Output, parameters: Parameters, context: QgsProcessingContext) -> str:
         is_layer = output.suffix in ("tif", "gpkg")

@@ -92,8 +92,9 @@ class Values:
     def _source(self, name: str, value: Any) -> Any:
         layer = self._layer(value)
         if isinstance(layer, QgsRasterLayer):
-            is_input = name in ("INPUT", "STACK")
-            return sources.raster_source(layer, self._extent if is_input else None, self._fetching)
+            # Stacked rasters must share one grid, so none of them is cut to the extent.
+            alone = name == "INPUT" and not self._listed("STACK")
+            return sources.raster_source(layer, self._extent if alone else None, self._fetching)
         if isinstance(value, str) and not isinstance(layer, QgsVectorLayer):
             return value  # a folder, or something that the engine will say is unreadable
         source = QgsProcessingUtils.variantToSource(value, self._context)

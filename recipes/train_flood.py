@@ -1,6 +1,6 @@
 """Train the bundled `flood` model with `whymap train`, and score the recipe on unseen events.
 
-    python recipes/train_flood.py DATA/sen1floods11 WORK_DIR
+    python recipes/train_flood.py DATA WORK_DIR
 
 Three models are each trained without a third of the events and scored on those, beside two
 thresholds. The bundled model is a fourth, trained in the same way on all of them.
@@ -23,11 +23,12 @@ import whymap
 from whymap.models.card import METADATA_KEY, Card
 from whymap.models.loading import WEIGHTS
 
-FOLDS = (["India", "Ghana", "Somalia"], ["Spain", "Bolivia"], ["USA", "Pakistan", "Sri-Lanka"])
+FOLDS = (["USA", "Pakistan", "Sri-Lanka"], ["Spain", "Bolivia"], ["India", "Ghana", "Somalia"])
+MISLABELLED = "Pakistan"  # its labels hardly match the radar, so it is scored but not learnt
 STEPS, WIDTH = 700, 8
 DESCRIPTION = (
-    "Open water in calibrated Sentinel-1 VV and VH. It has seen very little data: 10 labelled chips "
-    "of 512 px from 8 flood events, about 260 km² in all. Expect mistakes on radar shadow, sand, "
+    "Open water in calibrated Sentinel-1 VV and VH. It has seen very little data: 9 labelled chips "
+    "of 512 px from 7 flood events, about 200 km² in all. Expect mistakes on radar shadow, sand, "
     "snow, wind-roughened water, towns and flooded vegetation. Use it to try Whymap, not to "
     "direct a response."
 )
@@ -37,51 +38,65 @@ CREDIT = (
 )
 
 
-def trained(data: Path, out: Path, **options: object) -> Path:
+def labels_of(chip: Path) -> Path:
+    return Path(str(chip).replace("S1Hand", "LabelHand"))
+
+
+def trained(data: Path, out: Path, left_out: list[str]) -> Path:
+    unused = (*left_out, MISLABELLED)
+    chips = [p for p in sorted(data.glob("sen1floods11/S1Hand/*")) if not p.name.startswith(unused)]
     if not (out / "model.onnx").exists():
-        whymap.train(data, out=out, steps=STEPS, width=WIDTH, **options)
+        options = {"classes": "dry,water", "split": "none", "steps": STEPS, "width": WIDTH}
+        whymap.train(chips, labels=list(map(labels_of, chips)), out=out, **options)
     return out / "model.onnx"
 
 
-def water_maps(chip: Path, model: Path) -> dict[str, np.ndarray]:
-    with rasterio.open(chip) as dataset:
-        vh = dataset.read(2)
+def tallies(files: list[Path], labels: Path, model: Path) -> dict[str, np.ndarray]:
+    """For each method, the pixels in the intersection and in the union. VH is the last band."""
+    with rasterio.open(files[-1]) as dataset, rasterio.open(labels) as labelled:
+        vh, truth = dataset.read(dataset.count, masked=True).filled(np.nan), labelled.read(1)
     valid = np.isfinite(vh)
     smooth = ndimage.uniform_filter(np.where(valid, vh, np.nanmean(vh)), 5)
-    return {
-        "U-Net": whymap.predict(chip, model=model).read("classes", 1) == 1,
+    maps = {
+        "U-Net": whymap.predict(files[0], stack=files[1:], model=model).read("classes", 1) == 1,
         "Otsu on VH": vh < threshold_otsu(vh[valid]),
-        "Otsu on smoothed VH": smooth < threshold_otsu(smooth[valid]),
         "smoothed VH < -22 dB": smooth < -22,
     }
+    wet, dry = valid & (truth == 1), valid & (truth == 0)
+    return {name: np.array([(m & wet).sum(), (m & dry | wet).sum()]) for name, m in maps.items()}
+
+
+def pooled_iou(title: str, chips: list[dict[str, np.ndarray]]) -> dict[str, float]:
+    sums = {method: np.sum([chip[method] for chip in chips], 0) for method in chips[0]}
+    scores = {method: round(float(both / max(either, 1)), 3) for method, (both, either) in sums.items()}
+    print(title, scores, flush=True)
+    return scores
 
 
 def held_out_iou(data: Path, work: Path) -> dict[str, float]:
-    """Pooled over the labelled pixels of all events, each predicted by the model that left it out."""
-    tallies: dict[str, dict[str, np.ndarray]] = {}
+    """Each event is predicted by the model that left it out."""
+    everything = []
     for number, events in enumerate(FOLDS):
-        model = trained(data, work / f"fold{number}", hold_out=events)
+        model = trained(data, work / f"fold{number}", events)
         for event in events:
-            for chip in sorted(data.glob(f"S1Hand/{event}_*.tif")):
-                with rasterio.open(str(chip).replace("S1Hand", "LabelHand")) as dataset:
-                    labels = dataset.read(1)
-                for method, water in water_maps(chip, model).items():
-                    tally = [
-                        (water & (labels == 1)).sum(),
-                        ((water & (labels == 0)) | (labels == 1)).sum(),
-                    ]
-                    for group in (event, "all"):
-                        row = tallies.setdefault(group, {})
-                        row[method] = row.get(method, 0) + np.array(tally)
-    scores = {g: {m: round(t[0] / t[1], 3) for m, t in row.items()} for g, row in tallies.items()}
-    for group, row in scores.items():
-        print(f"{group:10}", *(f"{method}: {iou:.3f}" for method, iou in row.items()), sep="   ")
-    return {method: float(iou) for method, iou in scores["all"].items()}
+            chips = sorted(data.glob(f"sen1floods11/S1Hand/{event}_*"))
+            everything += (found := [tallies([chip], labels_of(chip), model) for chip in chips])
+            pooled_iou(event, found)
+    return pooled_iou("all events", everything)
+
+
+def other_dataset_iou(data: Path, model: Path) -> dict[str, float]:
+    """Chips that had no part in choosing the recipe."""
+    labels = sorted(data.glob("sentinel1/split_bands_db/?????.tif"))
+    pairs = [[p.with_stem(f"{p.stem}_{band}") for band in ("vv", "vh")] for p in labels]
+    return pooled_iou("DrivenData", [tallies(*c, model) for c in zip(pairs, labels, strict=True)])
 
 
 def main(data: Path, work: Path) -> None:
-    model = onnx.load(trained(data, work / "all", split="none"))
     metrics = {"water IoU on events left out of training": held_out_iou(data, work)}
+    final = trained(data, work / "all", [])
+    metrics["water IoU on three chips of another dataset"] = other_dataset_iou(data, final)
+    model = onnx.load(final)
     card = dataclasses.replace(
         Card.from_json(json.loads(model.metadata_props[0].value)),
         name="flood",

@@ -21,6 +21,7 @@ from .unet import LEVELS, UNet
 CROP, BATCH = 128, 8
 LEARNING_RATE = 2e-3
 VALIDATIONS = 8
+WIND_DB = 10
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
@@ -67,12 +68,21 @@ class Trainer:
         crop = np.full((len(piece), CROP, CROP), np.nan, np.float32)
         crop[:, : part.shape[1], : part.shape[2]] = part
         crop = np.rot90(crop[..., :: rng.choice([1, -1])], rng.integers(4), (1, 2))
+        self._add_wind(crop, rng)
         # Scenes differ in calibration and light, so the overall level must not be learnt too exactly.
         shift = rng.normal(0, 0.2) + rng.normal(0, 0.15, (len(crop) - 1, 1, 1))
         pixels = self._normalised(crop) * rng.uniform(0.9, 1.1) + shift
         return np.nan_to_num(pixels).astype(np.float32), np.nan_to_num(
             crop[-1], nan=UNLABELLED
         ).astype(np.int64)
+
+    def _add_wind(self, crop: np.ndarray, rng: np.random.Generator) -> None:
+        """Wind makes open water as bright as land in VV and leaves VH dark. Few labels show that."""
+        card = self.examples.card
+        names, bands = card.classes or [], card.bands or []
+        if card.units == "db" and "water" in names and {"VV", "VH"} <= set(bands):
+            water = crop[-1] == names.index("water")
+            crop[bands.index("VV")][water] += rng.uniform(0, WIND_DB) * (rng.random() < 0.35)
 
     def _loss(self, step: int) -> torch.Tensor:
         rng = np.random.default_rng([self.seed, step])

@@ -4,7 +4,7 @@ import numpy as np
 from qgis.core import QgsApplication, QgsProject, QgsRasterLayer
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "Timed out."
@@ -12,9 +12,9 @@ def wait_until(condition, seconds=120):
         time.sleep(0.01)
 
 
-def pixels(path, kind="float32"):
+def pixels(path, kind="float32", band=1):
     layer = QgsRasterLayer(str(path))
-    block = layer.dataProvider().block(1, layer.extent(), layer.width(), layer.height())
+    block = layer.dataProvider().block(band, layer.extent(), layer.width(), layer.height())
     return np.frombuffer(bytes(block.data()), kind).reshape(layer.height(), -1)
 
 

@@ -16,6 +16,7 @@ from qgis.utils import iface
 
 from whymap.catalog.algorithms import ALGORITHMS
 from whymap.plugin.launcher import ENGINES
+from whymap.processing import sources
 
 TEMPORARY = "TEMPORARY_OUTPUT"
 REGISTRY = core.QgsApplication.processingRegistry()
@@ -98,6 +99,8 @@ def test_a_layer_without_a_file_is_read_over_the_extent(files, scene):
     stacked = {"INPUT": scene, "STACK": [computed], "BAND_ORDER": "1,3"}
     found = pixels(run("predict", {**stacked, **common})["PROBABILITY"])
     assert expected.shape == (70, 80) and np.allclose(found, expected, atol=1e-5)
+    fetched = sources.raster_source(computed, core.QgsRectangle(500_104, 4_998_500, 500_900, 4_999_200))
+    assert (pixels(fetched()["path"], "float64") == pixels(scene.source(), band=2)[80:150, 10:90]).all()
 
 
 def test_errors_are_sentences_and_inputs_are_safe(flood, files, tmp_path):
@@ -144,6 +147,7 @@ def test_the_batch_dialog_goes_on_past_an_empty_scene(files, tmp_path):
             else:
                 panel.wrappers[row][column].setParameterValue(str(value), dialog.processingContext())
     dialog.runAlgorithm()
+    assert not [item.text() for item in dialog.messageBar().items()]
     wait_until(lambda: len(list(tmp_path.glob("*.tif"))) == 3 and dialog.runButton().isEnabled())
     dialog.close()
     assert [np.isnan(pixels(tmp_path / chip.name)).all() for chip in chips] == [False, True, False]
