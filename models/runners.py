@@ -88,6 +88,8 @@ class Runners:
         try:
             program = Program(graph, device)
             runner = IncrementalRunner(program, pixels, score)
+            if self._mode == "fast" and runner.has_gradients:
+                _ = runner.gradients  # their forward pass gives the output too
             expected = full.output.flatten()
             error = (runner.output.cpu().flatten() - expected).norm()
         except Exception as failure:  # any operator may be unusual, and whole passes still work

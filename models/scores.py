@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..window import Window
 from .decoders import Decoder
-from .incremental.patches import Anchors, Patch, Sheet, fill_outside
+from .incremental.lanes import SHARED
+from .incremental.patches import Anchors, Patch, Sheet, fill_outside, to_device
 from .model import MapLayout, Model
 
 
@@ -58,8 +59,9 @@ class MapScore:
         )
 
     def drops(self, before: Tensor, after: Tensor | Patch, regions: Patch) -> Tensor:
-        if self._known is not before:
-            self._remember(before)
+        with SHARED:
+            if self._known is not before:
+                self._remember(before)
         if isinstance(after, Patch):
             anchors, window = after.anchors, after.window
             maps = after.values + self._raw_sheet.cut(anchors, window)
@@ -83,7 +85,7 @@ class MapScore:
             pixels = np.arange(regions.window[axis], regions.window[axis + 2])
             cells = (regions.anchors.cells[:, axis, None] + pixels - margin) // ratio
             cells -= fall.anchors.cells[:, axis, None] + fall.window[axis]
-            index = torch.from_numpy(cells).to(values.device)[:, None].unsqueeze(3 - axis)
+            index = to_device(cells, values)[:, None].unsqueeze(3 - axis)
             inside = index.clamp(0, values.shape[2 + axis] - 1)
             values = values.take_along_dim(inside, 2 + axis) * (inside == index)
         return (weights * values).sum((2, 3))

@@ -25,7 +25,7 @@ from whymap.models.loading import WEIGHTS
 
 FOLDS = (["USA", "Pakistan", "Sri-Lanka"], ["Spain", "Bolivia"], ["India", "Ghana", "Somalia"])
 MISLABELLED = "Pakistan"  # its labels hardly match the radar, so it is scored but not learnt
-STEPS, WIDTH = 700, 8
+TRAINING = {"steps": 700, "width": 8, "crop": 64, "split": "none", "classes": "dry,water"}
 DESCRIPTION = (
     "Open water in calibrated Sentinel-1 VV and VH. It has seen very little data: 9 labelled chips "
     "of 512 px from 7 flood events, about 200 km² in all. Expect mistakes on radar shadow, sand, "
@@ -46,8 +46,7 @@ def trained(data: Path, out: Path, left_out: list[str]) -> Path:
     unused = (*left_out, MISLABELLED)
     chips = [p for p in sorted(data.glob("sen1floods11/S1Hand/*")) if not p.name.startswith(unused)]
     if not (out / "model.onnx").exists():
-        options = {"classes": "dry,water", "split": "none", "steps": STEPS, "width": WIDTH}
-        whymap.train(chips, labels=list(map(labels_of, chips)), out=out, **options)
+        whymap.train(chips, labels=list(map(labels_of, chips)), out=out, **TRAINING)
     return out / "model.onnx"
 
 

@@ -8,11 +8,6 @@ from whymap.engine.training import fitting
 from whymap.errors import InputError
 
 
-@pytest.fixture(autouse=True)
-def small_crops(monkeypatch):
-    monkeypatch.setattr(fitting, "CROP", 32)
-
-
 @pytest.fixture
 def download(tmp_path):
     """Laid out as Sen1Floods11 is, with a list as a spreadsheet saves it."""
@@ -28,7 +23,7 @@ def download(tmp_path):
 
 
 def test_the_reported_iou_is_that_of_the_written_model(download):
-    result = whymap.train(download, steps=80, width=4)
+    result = whymap.train(download, steps=80, width=4, crop=32)
     assert result.record["split"]["test"] == ["Sim_3_S1Hand"]
     pixels, water = simulated_flood(64, 3)
     found = whymap.predict(10 ** (pixels / 10), model=result.files["model"]).read("classes", 1) == 1
@@ -39,7 +34,7 @@ def test_the_reported_iou_is_that_of_the_written_model(download):
 
 def test_a_stopped_training_resumes_to_the_same_model(download, monkeypatch):
     monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    options, loss = {"steps": 6, "width": 2}, fitting.Trainer._loss
+    options, loss = {"steps": 6, "width": 2, "crop": 32}, fitting.Trainer._loss
     whole = whymap.train(download, **options)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(fitting.Trainer, "_loss", lambda self, step: loss(self, step) + 0 / (step - 4))

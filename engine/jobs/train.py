@@ -12,7 +12,8 @@ from ...models.torch_backend import export_onnx, torch_device
 from ..job import Job, plain
 from ..reports import Report
 from ..training.examples import Examples, gather
-from ..training.fitting import CROP, Trainer
+from ..training.fitting import Trainer
+from ..training.unet import LEVELS
 
 
 def overlap_scores(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +38,8 @@ def run(job: Job) -> None:
         + ", ".join(f"{n} {part}" for part, n in sizes.items())
         + "."
     )
-    trainer = Trainer(examples, options["steps"], options["width"], options["seed"], device)
+    crop = -(-options["crop"] // 2**LEVELS) * 2**LEVELS
+    trainer = Trainer(examples, options["steps"], options["width"], crop, options["seed"], device)
     folder = job.checkpoints(examples.files, "unet")
     job.tasks(folder)  # which removes the checkpoint once the job has succeeded
     history = trainer.fit(
@@ -79,7 +81,7 @@ def run(job: Job) -> None:
 def _write_model(job: Job, trainer: Trainer, card: Card) -> None:
     if job.wants("model"):
         model = export_onnx(
-            trainer.network.cpu().eval(), (1, trainer.examples.channels, CROP, CROP), free_size=True
+            trainer.network.cpu().eval(), (1, trainer.examples.channels, 64, 64), free_size=True
         )
         onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(card.to_json())})
         job.staging.path("model").write_bytes(model.SerializeToString())

@@ -18,10 +18,10 @@ from ..feedback import Feedback
 from .examples import UNLABELLED, Example, Examples
 from .unet import LEVELS, UNet
 
-CROP, BATCH = 128, 8
+BATCH = 8
 LEARNING_RATE = 2e-3
 VALIDATIONS = 8
-WIND_DB = 10
+WIND_DB = (2, 11)
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
@@ -30,6 +30,7 @@ class Trainer:
     examples: Examples
     steps: int
     width: int
+    crop: int
     seed: int
     device: str
 
@@ -61,14 +62,14 @@ class Trainer:
         piece = self._pieces[rng.choice(len(counts), p=weights / weights.sum())].load()
         places = np.flatnonzero(piece[-1] >= 0 if wanted is None else piece[-1] == wanted)
         centre = np.unravel_index(rng.choice(places), piece.shape[1:]) + rng.integers(
-            -CROP // 3, CROP // 3, 2
+            -self.crop // 3, self.crop // 3, 2
         )
-        top, left = (centre - CROP // 2).clip(0, np.maximum(np.array(piece.shape[1:]) - CROP, 0))
-        part = piece[:, top : top + CROP, left : left + CROP]
-        crop = np.full((len(piece), CROP, CROP), np.nan, np.float32)
+        top, left = (centre - self.crop // 2).clip(0, np.maximum(np.array(piece.shape[1:]) - self.crop, 0))
+        part = piece[:, top : top + self.crop, left : left + self.crop]
+        crop = np.full((len(piece), self.crop, self.crop), np.nan, np.float32)
         crop[:, : part.shape[1], : part.shape[2]] = part
         crop = np.rot90(crop[..., :: rng.choice([1, -1])], rng.integers(4), (1, 2))
-        self._add_wind(crop, rng)
+        self._vary_water(crop, rng)
         # Scenes differ in calibration and light, so the overall level must not be learnt too exactly.
         shift = rng.normal(0, 0.2) + rng.normal(0, 0.15, (len(crop) - 1, 1, 1))
         pixels = self._normalised(crop) * rng.uniform(0.9, 1.1) + shift
@@ -76,13 +77,17 @@ class Trainer:
             crop[-1], nan=UNLABELLED
         ).astype(np.int64)
 
-    def _add_wind(self, crop: np.ndarray, rng: np.random.Generator) -> None:
-        """Wind makes open water as bright as land in VV and leaves VH dark. Few labels show that."""
+    def _vary_water(self, crop: np.ndarray, rng: np.random.Generator) -> None:
+        """Few labels show water with no shore in sight, or wind, which brightens VV but not VH."""
         card = self.examples.card
         names, bands = card.classes or [], card.bands or []
-        if card.units == "db" and "water" in names and {"VV", "VH"} <= set(bands):
-            water = crop[-1] == names.index("water")
-            crop[bands.index("VV")][water] += rng.uniform(0, WIND_DB) * (rng.random() < 0.35)
+        if card.units != "db" or "water" not in names or not {"VV", "VH"} <= set(bands):
+            return
+        water = crop[-1] == names.index("water")
+        if water.mean() > 0.4 and rng.random() < 0.25:
+            crop[:, ~water] = rng.choice(crop[:, water], (~water).sum(), axis=1)
+            water[:] = True
+        crop[bands.index("VV")][water] += rng.uniform(*WIND_DB) * (rng.random() < 0.5)
 
     def _loss(self, step: int) -> torch.Tensor:
         rng = np.random.default_rng([self.seed, step])

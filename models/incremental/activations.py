@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..graph import Graph, Node
+from .lanes import SHARED
 from .operators import operator_for
 from .patches import Sheet
 from .rewrites import rewritten
@@ -37,9 +39,7 @@ class Activations:
         self._program = program
         self._tensors = {**program.constants, program.graph.input: channels_last(pixels)}
         self._sheets: dict[tuple[str, tuple[int, ...]], Sheet] = {}
-        keep = {*keep, program.graph.output}
-        with torch.no_grad():
-            self._tensors.update(self._forward(self._tensors, keep, lambda _, __, x: x))
+        self._keep = {*keep, program.graph.output}
 
     def _forward(
         self,
@@ -58,6 +58,9 @@ class Activations:
         return tensors
 
     def __getitem__(self, name: str) -> Tensor:
+        if self._program.graph.output not in self._tensors:
+            with torch.no_grad():
+                self._tensors |= self._forward(self._tensors, self._keep, lambda _, __, x: x)
         if name not in self._tensors:
             node = self._program.made_by[name]
             inputs = [self[source] for source in node.inputs if source]
@@ -66,11 +69,11 @@ class Activations:
 
     def sheet(self, name: str, size: tuple[int, ...]) -> Sheet:
         """The tensor, broadcast to `size` rows and columns."""
-        if (name, size) not in self._sheets:
-            tensor = self[name]
-            self._sheets[name, size] = Sheet(
-                tensor.expand(torch.broadcast_shapes(tensor.shape, (1, 1, *size)))
-            )
+        with SHARED:
+            if (name, size) not in self._sheets:
+                tensor = self[name]
+                shape = np.broadcast_shapes(tensor.shape, (1, 1, *size))
+                self._sheets[name, size] = Sheet(tensor.expand(shape))
         return self._sheets[name, size]
 
     def gradients(
@@ -88,11 +91,12 @@ class Activations:
             return taps.setdefault((node, name), tensor.view_as(tensor))
 
         with torch.enable_grad():
-            pixels = self[graph.input].detach().requires_grad_()
+            pixels = self._tensors[graph.input].detach().requires_grad_()
             given = {**self._program.constants, graph.input: pixels}
-            tensors = self._forward(given, {*names, graph.output}, tap)
+            tensors = self._forward(given, {*names, *self._keep}, tap)
             points: dict[str | tuple[Node, str], Tensor] = {name: tensors[name] for name in names}
             points.update(taps.items())
             total = score(tensors[graph.output])
             slopes = torch.autograd.grad(total, [pixels, *points.values()], materialize_grads=True)
+        self._tensors |= {name: tensors[name].detach() for name in self._keep & tensors.keys()}
         return {key: Sheet(slope) for key, slope in zip(points, slopes[1:], strict=True)}

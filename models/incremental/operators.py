@@ -36,13 +36,23 @@ def convolve(
 def convolve_transposed(
     attrs: dict[str, Any], x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    spread = F.conv_transpose2d(
-        x, weight, None, attrs["strides"], 0, 0, attrs["group"], attrs["dilations"]
-    )
+    if "phases" in attrs:
+        spread = _interleaved(F.conv2d(x, weight, padding=weight.shape[2] - 1))
+    else:
+        spread = F.conv_transpose2d(
+            x, weight, None, attrs["strides"], 0, 0, attrs["group"], attrs["dilations"]
+        )
     top, left, bottom, right = attrs["pads"]
     rows, columns = attrs.get("output_padding", (0, 0))
     cropped = _pad(spread, [-top, -left, rows - bottom, columns - right])
     return cropped if bias is None else cropped + bias[:, None, None]
+
+
+def _interleaved(phases: Tensor) -> Tensor:
+    """[B, 4C, h, w] to [B, C, 2h, 2w]."""
+    count, _, rows, columns = phases.shape
+    pairs = phases.permute(0, 2, 3, 1).unflatten(3, (2, -1)).transpose(2, 3)
+    return pairs.reshape(count, 2 * rows, 2 * columns, -1).permute(0, 3, 1, 2)
 
 
 def _overhang(attrs: dict[str, Any], x: Tensor) -> list[int]:

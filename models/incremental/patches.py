@@ -48,7 +48,15 @@ class Patch:
         common = window.clip(self.window)
         if common == window:
             return self.values[window.index(self.window)]
-        values = zeros(self.values, self.values.shape[1], window)
+        if 2 * common.area < window.area:
+            values = zeros(self.values, self.values.shape[1], window)
+        else:
+            values = self.values.new_empty(len(self.values), *window.shape, self.values.shape[1])
+            values, inner = values.permute(0, 3, 1, 2), common.relative_to(window)
+            for axis in (0, 1):
+                for start, end in ((0, inner[axis]), (inner[axis + 2], window.shape[axis])):
+                    if start < end:
+                        values.narrow(2 + axis, start, end - start).zero_()
         if common.area:
             values[common.index(window)] = self.values[common.index(self.window)]
         return values
@@ -57,6 +65,13 @@ class Patch:
         """The values in another window, free to be overwritten."""
         is_view = window.clip(self.window) == window
         return self.over(window).clone() if is_view and self.shared else self.over(window)
+
+    def plus(self, other: Tensor, window: Window) -> Tensor:
+        """A dense sum, free to be overwritten."""
+        values = self.over(window)
+        in_use = self.shared and window.clip(self.window) == window
+        dense = values.is_contiguous(memory_format=torch.channels_last)
+        return values.add_(other) if dense and not in_use else values + other
 
     def added_to(self, tensor: Tensor) -> Tensor:
         """A whole perturbed copy of `tensor` for each sample."""
@@ -69,6 +84,11 @@ class Patch:
             if inside.area:
                 whole[sample][inside.index(bounds)] += self.values[sample][inside.index(placed)]
         return whole
+
+
+def to_device(array: np.ndarray, like: Tensor) -> Tensor:
+    """Without waiting for the work that a GPU has queued."""
+    return torch.from_numpy(array).to(like.device, non_blocking=True)
 
 
 def zeros(like: Tensor, channels: int, window: Window) -> Tensor:
@@ -91,8 +111,9 @@ def fill_outside(
                 strip.fill_(fill)
                 continue
             cells = anchors.cells[:, axis, None] + np.arange(start + first, start + first + count)
-            outside = torch.from_numpy((cells < 0) | (cells >= size)).to(values.device)
-            strip.masked_fill_(outside[:, None].unsqueeze(3 - axis), fill)
+            samples, places = np.nonzero((cells < 0) | (cells >= size))
+            index = to_device(np.stack([samples, places]), values)
+            strip.movedim(2 + axis, 1)[index[0], index[1]] = fill
     return values
 
 
@@ -105,35 +126,41 @@ class Sheet:
     def __init__(self, tensor: Tensor) -> None:
         _, self._channels, self._height, self._width = tensor.shape
         self._flat = tensor.detach().permute(0, 2, 3, 1).contiguous().view(-1)
-        self._slack = 0  # spare rows above and below
 
-    @property
-    def tensor(self) -> Tensor:
-        rows = self._flat.view(1, -1, self._width, self._channels)
-        return rows[:, self._slack : self._slack + self._height].permute(0, 3, 1, 2)
+    def dot(self, patch: Patch, skipped: Window) -> Tensor:
+        """For each sample, the sum of its values times this tensor's, outside a part of its window."""
+        wanted = np.ones(patch.window.shape, bool)
+        wanted[skipped.clip(patch.window).index(patch.window)] = False
+        rows, columns = np.nonzero(wanted)
+        values = patch.values.permute(0, 2, 3, 1)
+        values = values[:, to_device(rows, values), to_device(columns, values)]
+        rows = rows + patch.window.top + patch.anchors.cells[:, :1]
+        columns = columns + patch.window.left + patch.anchors.cells[:, 1:]
+        inside = (rows >= 0) & (rows < self._height) & (columns >= 0) & (columns < self._width)
+        cells = (rows * self._width + columns) * inside
+        own = self._flat.view(-1, self._channels).index_select(0, to_device(cells.ravel(), values))
+        return ((values * own.view(values.shape)).sum(2) * to_device(inside, values)).sum(1)
 
     def cut(self, anchors: Anchors, window: Window) -> Tensor:
         """The windows as [B, C, h, w]. Do not write to them."""
-        channels, width = self._channels, self._width
-        first = (anchors.low[0] + window.top) * width + anchors.low[1] + window.left
-        last = (anchors.high[0] + window.bottom - 1) * width + anchors.high[1] + window.right
-        self._reserve(-(-max(-first, last - self._height * width) // width))
-        start = (self._slack + window.top) * width + window.left
-        size, strides = (*window.shape, channels), (width * channels, channels, 1)
-        offset = self._flat.storage_offset()
+        channels, width, cells = self._channels, self._width, self._height * self._width
+        (rows, columns), starts = window.shape, (anchors.cells + window[:2]) @ (width, 1)
+        size, offset = (len(anchors), rows, columns, channels), self._flat.storage_offset()
         step = anchors.step[0] * width + anchors.step[1] if anchors.step else -1
-        if step >= 0:
-            row, column = anchors.cells[0].tolist()
-            offset += (start + row * width + column) * channels
-            cut = self._flat.as_strided((len(anchors), *size), (step * channels, *strides), offset)
+        if step >= 0 and starts[0] >= 0 and starts[-1] + (rows - 1) * width + columns <= cells:
+            strides = (step * channels, width * channels, channels, 1)
+            cut = self._flat.as_strided(size, strides, offset + int(starts[0]) * channels)
+            return cut.permute(0, 3, 1, 2)
+        lines = (starts[:, None] + np.arange(rows) * width).ravel()
+        # Lines that run past the storage's ends, at two of the corners, are gathered cell by cell.
+        whole = (lines >= 0) & (lines + columns <= cells)
+        awkward = np.flatnonzero(~whole & (lines + columns > 0) & (lines < cells))
+        if columns <= cells:
+            every = self._flat.as_strided((cells - columns + 1, columns * channels), (channels, 1))
+            cut = every.index_select(0, to_device(lines * whole, every)).view(-1, *size[2:])
         else:
-            starts = anchors.cells @ (width, 1) + start
-            every = self._flat.as_strided((starts.max() + 1, *size), (channels, *strides), offset)
-            cut = torch.stack([every[index] for index in starts.tolist()])
-        return cut.permute(0, 3, 1, 2)
-
-    def _reserve(self, rows: int) -> None:
-        if rows > self._slack:
-            more = (2 * rows - self._slack) * self._width * self._channels
-            self._flat = torch.nn.functional.pad(self._flat, (more, more))
-            self._slack = 2 * rows
+            cut = self._flat.new_zeros(len(lines), *size[2:])
+        if len(awkward):
+            places = (lines[awkward, None] + np.arange(columns)).clip(0, cells - 1)
+            cut[to_device(awkward, cut)] = self._flat.view(-1, channels)[to_device(places, cut)]
+        return cut.view(size).permute(0, 3, 1, 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,8 +15,9 @@ from ..edits import Advance, EditAt, Score, stack_edits
 from ..geometry import Geometry
 from ..graph import Node
 from .activations import Activations, Program
+from .lanes import SHARED, in_lanes
 from .operators import ForeignOperator
-from .patches import Anchors, Patch, Sheet
+from .patches import Anchors, Patch, Sheet, to_device
 from .schedule import Batch, Scheduler, capped_tensors
 from .window_operators import LINEAR, WindowOperators
 
@@ -42,7 +44,8 @@ class IncrementalRunner:
         return WindowOperators(self._program, self._activations)
 
     @cached_property
-    def _gradients(self) -> dict[str | tuple[Node, str], Sheet]:
+    def gradients(self) -> dict[str | tuple[Node, str], Sheet]:
+        """They give the effect of whatever part of a change is not followed any further."""
         inputs = self._capped.changed_inputs
         edges = {(node, name) for node in self._capped.linearised for name in inputs[node]}
         return self._activations.gradients(self._score.total, capped_tensors(self._capped), edges)
@@ -67,18 +70,24 @@ class IncrementalRunner:
         scheduler, sample = self._scheduler(margin), boxes[:: max(len(boxes) // 48, 1)]
         return scheduler.share_of_full(scheduler.batches(sample), len(sample))
 
-    @torch.no_grad()
     def drops(
         self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int | None = None
     ) -> np.ndarray:
         geometry = self._exact if margin is None else self._capped
         batches = self._scheduler(margin).batches(boxes)
         drops, found = np.zeros((len(boxes), self._score.count)), []
-        for batch in batches:
-            found += self._batcher.map(
-                partial(self._run, geometry, batch, edit_at), len(batch.edits)
-            )
-            advance(len(batch.edits) * len(boxes) / sum(len(b.edits) for b in batches))
+        count = sum(len(batch.edits) for batch in batches)
+
+        @torch.no_grad()
+        def run(batch: Batch) -> list[Tensor]:
+            return self._batcher.map(partial(self._run, geometry, batch, edit_at), len(batch.edits))
+
+        if batches:
+            _ = self.output if margin is None else self.gradients, self._windows
+        with closing(in_lanes(run, batches, self.device)) as results:
+            for parts in results:
+                found += parts
+                advance(sum(map(len, parts)) * len(boxes) / count)
         if batches:  # one copy from the device, so that it is never waited for in between
             drops[np.concatenate([b.edits for b in batches])] = torch.cat(found).cpu().numpy()
         else:
@@ -91,9 +100,10 @@ class IncrementalRunner:
             scale: Anchors(origins * [s.numerator for s in scale] // [s.denominator for s in scale])
             for scale in set(geometry.scales.values())
         }
-        edits = [edit_at(index) for index in batch.edits[part].tolist()]
+        with SHARED:  # an edit may read a file
+            edits = [edit_at(index) for index in batch.edits[part].tolist()]
         window, start = batch.computed[graph.input], anchors[geometry.scales[graph.input]]
-        stacked = torch.from_numpy(stack_edits(edits, origins, window)).to(self._program.device)
+        stacked = to_device(stack_edits(edits, origins, window), self._pixels)
         change = stacked[..., :-1].contiguous().permute(0, 3, 1, 2)
         uses = self._program.uses.copy()
         values: dict[str, Value] = {
@@ -106,7 +116,7 @@ class IncrementalRunner:
             output = node.output
             if node in geometry.linearised:
                 for name, patch in patches.items():
-                    first_order += self._first_order(patch, (node, name))
+                    first_order += self.gradients[node, name].dot(patch, Window(0, 0, 0, 0))
             elif inputs and output not in batch.computed:
                 values[output] = self._run_whole(node, inputs)
             elif inputs and batch.computed[output].area:
@@ -114,7 +124,7 @@ class IncrementalRunner:
                 footprint, kept = geometry.footprints[node], batch.kept[output]
                 patch = self._windows.apply(node, footprint, patches, at, batch.computed[output])
                 if kept != patch.window:
-                    first_order += self._first_order(patch, output, kept)
+                    first_order += self.gradients[output].dot(patch, kept)
                 if kept.area:
                     values[output] = Patch(patch.over(kept), at, kept, uses[output] > 1)
             for name in names:
@@ -127,15 +137,6 @@ class IncrementalRunner:
         regions = Patch(stacked[:, None, ..., -1], start, window)
         after = after if isinstance(after, Patch) else after[:, 0]
         return drops + self._score.drops(self.output, after, regions)
-
-    def _first_order(
-        self, patch: Patch, where: str | tuple[Node, str], kept: Window | None = None
-    ) -> Tensor:
-        """What the part of a change that is not followed any further adds to the score."""
-        effect = patch.values * self._gradients[where].cut(patch.anchors, patch.window)
-        if kept and kept.area:
-            effect[kept.index(patch.window)] = 0
-        return effect.sum((1, 2, 3))
 
     def _run_whole(self, node: Node, changed: dict[str, Value]) -> Tensor:
         names = [name for name in node.inputs if name]

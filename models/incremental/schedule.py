@@ -14,7 +14,7 @@ from ...window import Window
 from ..geometry import EVERYWHERE, Geometry, areas, hull, overlap
 
 WHOLE_SHARE = 0.85  # past this share of a tensor, a window saves less than it costs
-BATCH_VALUES = {"cpu": 3 << 20, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
+BATCH_VALUES = {"cpu": 3 << 19, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
 MOST_SAMPLES = {"cpu": 64, "cuda": 2048}
 
 

@@ -16,7 +16,7 @@ from ..geometry import ELEMENTWISE, Footprint
 from ..graph import Node
 from .activations import Activations, Program
 from .operators import convolve, convolve_transposed, max_pool, operator_for
-from .patches import Anchors, Patch, fill_outside, zeros
+from .patches import Anchors, Patch, fill_outside, to_device, zeros
 
 LINEAR = {"Conv", "ConvTranspose", "AveragePool", "Resize", "Pad", "Slice", "Concat", "Add"}
 Patches = dict[str, Patch]
@@ -27,6 +27,13 @@ class WindowOperators:
         self._program, self._activations = program, activations
         self._shapes = program.graph.shapes
         self._matrices: dict[tuple[Node, int], Tensor] = {}
+        # Cells beyond a tensor's edge may hold anything until an operator mixes them with others.
+        self._read_across_edges = {
+            name
+            for node in program.graph.nodes
+            if node.op not in ELEMENTWISE and node.op not in ("Concat", "MaxPool")
+            for name in node.inputs
+        }
 
     def apply(
         self, node: Node, footprint: Footprint, inputs: Patches, anchors: Anchors, window: Window
@@ -51,8 +58,9 @@ class WindowOperators:
             values = _add([inputs[name] for name in node.inputs if name in inputs], window)
         else:
             values = self._pointwise(node, inputs, anchors, window)
-        shape = self._shapes[node.output]
-        return Patch(fill_outside(values, anchors, window, shape), anchors, window)
+        if node.output in self._read_across_edges:
+            fill_outside(values, anchors, window, self._shapes[node.output])
+        return Patch(values, anchors, window)
 
     def _unperturbed(self, name: str, like: str, anchors: Anchors, window: Window) -> Tensor:
         return self._activations.sheet(name, self._shapes[like][2:]).cut(anchors, window)
@@ -83,7 +91,7 @@ class WindowOperators:
         self, node: Node, footprint: Footprint, patch: Patch, anchors: Anchors, window: Window
     ) -> Tensor:
         name, read = node.inputs[0], _source(footprint, window)
-        values = patch.take(read).add_(self._unperturbed(name, name, patch.anchors, read))
+        values = patch.plus(self._unperturbed(name, name, patch.anchors, read), read)
         fill_outside(values, patch.anchors, read, self._shapes[name], -torch.inf)
         pooled = max_pool({**node.attrs, "pads": [0] * 4, "ceil_mode": 0}, values)
         return pooled.sub_(self._unperturbed(node.output, node.output, anchors, window))
@@ -93,8 +101,8 @@ class WindowOperators:
         blocks = []
         for axis in (0, 1):
             matrix = self._matrix(node, axis)
-            rows = _cells(anchors, window, axis, matrix.shape[0]).to(matrix.device)
-            columns = _cells(patch.anchors, patch.window, axis, matrix.shape[1]).to(matrix.device)
+            rows = to_device(_cells(anchors, window, axis, matrix.shape[0]), matrix)
+            columns = to_device(_cells(patch.anchors, patch.window, axis, matrix.shape[1]), matrix)
             blocks.append(matrix[rows[:, :, None], columns[:, None, :]])
         values = patch.values.permute(0, 2, 3, 1)
         rows_done = (blocks[0] @ values.flatten(2)).unflatten(2, values.shape[2:])
@@ -128,7 +136,7 @@ class WindowOperators:
         for name in node.inputs:
             if name in inputs:
                 unperturbed = self._unperturbed(name, node.output, anchors, window)
-                operands.append(inputs[name].take(window).add_(unperturbed))
+                operands.append(inputs[name].plus(unperturbed, window))
             elif node.op in ELEMENTWISE and np.prod(self._activations[name].shape[-2:]) > 1:
                 operands.append(self._unperturbed(name, node.output, anchors, window))
             else:
@@ -142,9 +150,9 @@ def _source(footprint: Footprint, window: Window) -> Window:
     return Window(*footprint.source(np.array(window)).tolist())
 
 
-def _cells(anchors: Anchors, window: Window, axis: int, size: int) -> Tensor:
+def _cells(anchors: Anchors, window: Window, axis: int, size: int) -> np.ndarray:
     cells = anchors.cells[:, axis, None] + np.arange(window[axis], window[axis + 2])
-    return torch.from_numpy(cells.clip(0, size - 1))
+    return np.asarray(cells.clip(0, size - 1))
 
 
 def _add(patches: list[Patch], window: Window) -> Tensor:

@@ -1,0 +1,29 @@
+"""Runs batches side by side on a CPU: small windows keep few cores busy, and Python runs between."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MOST_LANES = 4  # more would mostly wait for the interpreter
+SHARED = threading.RLock()  # guards whatever the lanes build on first use
+
+
+def in_lanes(work: Callable[[Item], Result], items: Sequence[Item], device: str) -> Generator[Result]:
+    """The results in order. The first item runs alone, with all cores, as it builds the most."""
+    threads = torch.get_num_threads()
+    lanes = min(threads, MOST_LANES) if device == "cpu" and len(items) > 2 else 1
+    yield from map(work, items[:1] if lanes > 1 else items)
+    if lanes > 1:
+        pool = ThreadPoolExecutor(lanes, "lane", torch.set_num_threads, (threads // lanes,))
+        try:
+            yield from pool.map(work, items[1:])
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)
