@@ -101,7 +101,5 @@ def _as_files(value: Any, stem: Path) -> Any:
         return np.concatenate([np.ma.getdata(array)[index], valid[index]])
 
     path = stem.with_suffix(".tif")
-    write_raster(
-        path, Grid(array.shape[1:]), RasterData(read, [""] * len(array), kind, None), {}
-    )
+    write_raster(path, Grid(array.shape[1:]), RasterData(read, [""] * len(array), kind, None), {})
     return str(path)

@@ -63,7 +63,9 @@ def captum_pass(forward: Callable[..., Any], pixels: np.ndarray, device: str = "
     method = Occlusion(lambda x: forward(x).softmax(1)[:, 1].mean((1, 2)))
 
     def attribute(batch: int) -> float:
-        return seconds(lambda: method.attribute(image, window, window, 0, perturbations_per_eval=batch).cpu())
+        return seconds(
+            lambda: method.attribute(image, window, window, 0, perturbations_per_eval=batch).cpu()
+        )
 
     with torch.no_grad():
         attribute(1)
@@ -115,7 +117,9 @@ def command(*words: Any) -> tuple[float, int]:
     """The wall seconds and peak megabytes of the whymap command."""
     began, quiet = time.perf_counter(), [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     arguments = [sys.executable, whymap.__path__[0] + "/__main__.py", *map(str, words)]
-    _, status, usage = os.wait4(os.posix_spawn(arguments[0], arguments, os.environ, file_actions=quiet), 0)
+    _, status, usage = os.wait4(
+        os.posix_spawn(arguments[0], arguments, os.environ, file_actions=quiet), 0
+    )
     if status:
         raise RuntimeError(f"whymap {words} failed.")
     return time.perf_counter() - began, peak_megabytes(usage)
@@ -126,5 +130,7 @@ def print_table(title: str, rows: Iterable[Row]) -> None:
     for number, row in enumerate(rows):
         if not number:
             print("|", " | ".join(row), "|\n|" + "---|" * len(row))
-        cells = (f"{value:.3g}" if isinstance(value, float) else str(value) for value in row.values())
+        cells = (
+            f"{value:.3g}" if isinstance(value, float) else str(value) for value in row.values()
+        )
         print("|", " | ".join(cells), "|", flush=True)

@@ -19,7 +19,11 @@ Advanced = partial(Parameter, advanced=True)
 
 INPUT = Parameter("input", "raster", "Raster", "The scene or orthomosaic.", required=True)
 INPUTS = replace(
-    INPUT, label="Rasters", help="One or more rasters, or a folder of them.", many=True, folders=True
+    INPUT,
+    label="Rasters",
+    help="One or more rasters, or a folder of them.",
+    many=True,
+    folders=True,
 )
 MODEL = Parameter(
     "model",
@@ -246,4 +250,3 @@ FILLING = (
         False,
     ),
 )
-

@@ -231,4 +231,3 @@ COUNTERFACTUAL = Algorithm(
     ),
     (c.COUNT, ("flip_rate", "Flip rate"), ("confidence_drop", "Confidence drop")),
 )
-

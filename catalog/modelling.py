@@ -59,7 +59,9 @@ TRAIN = Algorithm(
             low=2,
             high=128,
         ),
-        Advanced("crop", "int", "Crop size", "In pixels. Smaller is faster.", 128, low=32, high=1024),
+        Advanced(
+            "crop", "int", "Crop size", "In pixels. Smaller is faster.", 128, low=32, high=1024
+        ),
         c.SEED,
         c.DEVICE,
         *c.READING,
@@ -78,4 +80,3 @@ INSPECT = Algorithm(
     (c.MODEL, c.DEVICE, *c.CARD),
     (c.RUN,),
 )
-

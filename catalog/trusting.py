@@ -172,4 +172,3 @@ SCENES = Algorithm(
     ),
     (("count", "Number of chips"),),
 )
-

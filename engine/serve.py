@@ -61,7 +61,11 @@ def _answer(request: Event, send: Callable[[Event], None]) -> Event:
 
     destinations = {name: Path(path) for name, path in request["outputs"].items()}
     record, files = run_job(
-        request["algorithm"], request["options"], destinations, send_unless_cancelled, request["token"]
+        request["algorithm"],
+        request["options"],
+        destinations,
+        send_unless_cancelled,
+        request["token"],
     )
     return {
         "result": {"record": record, "files": {name: str(path) for name, path in files.items()}}

@@ -24,8 +24,8 @@ ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "neg", "getitem
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
 SIZE_OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"_operator.{name}": getattr(operator, name) for name in ARITHMETIC + COMPARISONS},
-    **{"torch.sym_max": max, "torch.sym_min": min, "torch.sym_float": float},
-    **{"torch.sym_int": int, "math.trunc": int, "torch.sym_not": operator.not_},
+    "torch.sym_max": max, "torch.sym_min": min, "torch.sym_float": float,
+    "torch.sym_int": int, "math.trunc": int, "torch.sym_not": operator.not_,
 }
 NOT_ARITHMETIC = {"from_file", "save", "_print", "warn"}
 

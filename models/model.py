@@ -51,7 +51,9 @@ class Model:
         self.input_last = (declared[3] or 1 << 30) < (declared[1] or MAX_BANDS + 1) and (
             declared[1] is None or declared[1] == declared[2] or (declared[3] or 0) <= 16
         )
-        channels, rows, columns = (declared[i] for i in ((3, 1, 2) if self.input_last else (1, 2, 3)))
+        channels, rows, columns = (
+            declared[i] for i in ((3, 1, 2) if self.input_last else (1, 2, 3))
+        )
         self.fixed_size: Size | None = (rows, columns) if rows and columns else None
         if channels and channels > MAX_BANDS:
             raise ModelError(f"The model takes {channels} bands and the limit is {MAX_BANDS}.")

@@ -64,7 +64,7 @@ class MapScore:
                 self._remember(before)
         if isinstance(after, Patch):
             anchors, window = after.anchors, after.window
-            maps = after.values + self._raw_sheet.cut(anchors, window)
+            maps = after.values.double() + self._raw_sheet.cut(anchors, window)
         else:
             maps = self._maps(after)
             anchors, window = Anchors(np.zeros((len(maps), 2), int)), Window.of(maps.shape)

@@ -166,7 +166,9 @@ class Explainer:
             except OSError as error:
                 self.panel.say(tr("The layer cannot be kept: {}").format(error))
                 return
-        layer = QgsRasterLayer(str(path), tr("Relevance ({})").format(self.panel.fill.currentText()))
+        layer = QgsRasterLayer(
+            str(path), tr("Relevance ({})").format(self.panel.fill.currentText())
+        )
         layer.setOpacity(self.overlay.opacity())
         project.addMapLayer(layer, False)
         project.layerTreeRoot().insertLayer(0, layer)
@@ -201,7 +203,10 @@ def _surroundings(box: QgsRectangle, layer: QgsRasterLayer) -> QgsRectangle:
 
 
 def _as_file(shape: QgsGeometry, raster: QgsRasterLayer) -> str:
-    area, feature = QgsVectorLayer("Polygon" if shape.area() else "Point", "", "memory"), QgsFeature()
+    area, feature = (
+        QgsVectorLayer("Polygon" if shape.area() else "Point", "", "memory"),
+        QgsFeature(),
+    )
     area.setCrs(raster.crs())
     feature.setGeometry(shape)
     if not area.dataProvider().addFeature(feature):

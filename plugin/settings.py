@@ -36,7 +36,9 @@ def has_engine() -> bool:
 def engine_python() -> str:
     if not has_engine():
         raise WhymapError(
-            tr("Whymap's engine is not set up: open Plugins > Whymap > Set up, or run whymap:setup.")
+            tr(
+                "Whymap's engine is not set up: open Plugins > Whymap > Set up, or run whymap:setup."
+            )
         )
     return chosen_python() or str(installed_python(engine_home()))
 

@@ -105,7 +105,9 @@ class JobAlgorithm(WhymapAlgorithm):
         written = {name.upper(): files[name] for name in paths if name in files}
         return {**written, **numbers, "MESSAGE": record.get("message", "")}
 
-    def _destinations(self, parameters: Parameters, context: QgsProcessingContext) -> dict[str, str]:
+    def _destinations(
+        self, parameters: Parameters, context: QgsProcessingContext
+    ) -> dict[str, str]:
         outputs = self.declared.outputs
         named = {o.name: path for o in outputs if (path := self._path(o, parameters, context))}
         return named or {o.name: QgsProcessingUtils.generateTempFilename(o.file) for o in outputs}
@@ -118,7 +120,9 @@ class JobAlgorithm(WhymapAlgorithm):
     def _refuse_overwriting(self, paths: dict[str, str]) -> None:
         for path in filter(os.path.exists, paths.values()):
             if any(os.path.samefile(path, p) for p in filter(os.path.exists, self._protected)):
-                raise OutputError(tr("{} is an input of this job: choose another output.").format(path))
+                raise OutputError(
+                    tr("{} is an input of this job: choose another output.").format(path)
+                )
 
     def _present(
         self, paths: dict[str, str], files: dict[str, str], context: QgsProcessingContext

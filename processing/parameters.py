@@ -23,7 +23,9 @@ def definitions(parameter: Parameter) -> list[Definition]:
         folder = core.QgsProcessingParameterFile.Behavior.Folder
         made.append(core.QgsProcessingParameterFile(name + FOLDER, tr("…or a folder"), folder))
     if name == "AREA":
-        made.append(core.QgsProcessingParameterRasterLayer(name + MASK, tr("Mask of what to explain")))
+        made.append(
+            core.QgsProcessingParameterRasterLayer(name + MASK, tr("Mask of what to explain"))
+        )
     optional = parameter.default is None and (parameter.folders or not parameter.required)
     for definition in made:
         definition.setHelp(html.escape(tr(parameter.help)))

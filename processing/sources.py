@@ -36,7 +36,8 @@ def corners(box: QgsRectangle) -> list[float]:
 def is_scene(layer: Any) -> bool:
     """A raster that is not one of our own outputs."""
     return isinstance(layer, QgsRasterLayer) and (
-        layer.providerType() != "gdal" or "WHYMAP_ALGORITHM" not in layer.dataProvider().htmlMetadata()
+        layer.providerType() != "gdal"
+        or "WHYMAP_ALGORITHM" not in layer.dataProvider().htmlMetadata()
     )
 
 
@@ -66,7 +67,9 @@ def raster_source(
     }
     if any(ranges.values()):
         source["nodata"] = ranges
-    if any(provider.sourceHasNoDataValue(b) and not provider.useSourceNoDataValue(b) for b in bands):
+    if any(
+        provider.sourceHasNoDataValue(b) and not provider.useSourceNoDataValue(b) for b in bands
+    ):
         source["file_nodata"] = False
     if layer.providerType() == "gdal":
         path = layer.source()
@@ -86,8 +89,12 @@ def _exporter(
         raise InputError(tr("The extent lies outside {}: choose another.").format(name))
     width, height = pixel_size(layer, part)
     # On the layer's own pixels, so that no value is resampled.
-    left = whole.xMinimum() + math.floor((part.xMinimum() - whole.xMinimum()) / width + 1e-3) * width
-    top = whole.yMaximum() - math.floor((whole.yMaximum() - part.yMaximum()) / height + 1e-3) * height
+    left = (
+        whole.xMinimum() + math.floor((part.xMinimum() - whole.xMinimum()) / width + 1e-3) * width
+    )
+    top = (
+        whole.yMaximum() - math.floor((whole.yMaximum() - part.yMaximum()) / height + 1e-3) * height
+    )
     columns = max(math.ceil((part.xMaximum() - left) / width - 1e-3), 1)
     rows = max(math.ceil((top - part.yMinimum()) / height - 1e-3), 1)
     if columns * rows > MAX_EXPORTED_PIXELS:

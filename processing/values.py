@@ -107,5 +107,7 @@ class Values:
     def vector_files(self) -> list[str]:
         """The engine sees only copies of these, so it cannot tell if an output would replace one."""
         values = self._listed("AREA") + self._listed("LABELS")
-        values = [getattr(getattr(v, "source", None), "staticValue", lambda v=v: v)() for v in values]
+        values = [
+            getattr(getattr(v, "source", None), "staticValue", lambda v=v: v)() for v in values
+        ]
         return [layer.source().split("|")[0] for layer in map(self._layer, values) if layer]

@@ -30,7 +30,9 @@ def build(name: str, about: str, inputs: list[Any], steps: list[Step]) -> None:
         child.setChildId(algorithm)
         child.setDescription(child.algorithm().displayName())
         child.setPosition(QPointF(200 + 120 * row, 180 + 170 * row))
-        child.setDependencies([core.QgsProcessingModelChildDependency(s[0]) for s in steps[:row][-1:]])
+        child.setDependencies(
+            [core.QgsProcessingModelChildDependency(s[0]) for s in steps[:row][-1:]]
+        )
         for key in (definition.name() for definition in inputs):
             if child.algorithm().parameterDefinition(key):
                 child.addParameterSources(key, [Source.fromModelParameter(key)])

@@ -77,7 +77,11 @@ def score(path: Path, images: list[Path]) -> dict[str, float]:
     confidence, hits = np.array(sorted(results, reverse=True)).T
     precision = np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
     found = hits[confidence >= CONFIDENCE]
-    scores = {"precision": found.mean(), "recall": found.sum() / seals, "AP50": precision @ hits / seals}
+    scores = {
+        "precision": found.mean(),
+        "recall": found.sum() / seals,
+        "AP50": precision @ hits / seals,
+    }
     return {"seals": seals, **{name: round(float(value), 3) for name, value in scores.items()}}
 
 

@@ -47,7 +47,7 @@ class Profile:
             "WHYMAP_PYTHON": sys.executable,
         }
 
-    def _start(self, *command: str, **variables: str) -> subprocess.CompletedProcess[str]:
+    def start(self, *command: str, **variables: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
             [WITH_QGIS, *command],
             env={**self.environment, **variables},
@@ -60,7 +60,7 @@ class Profile:
     def run(self, algorithm: str, **parameters: Any) -> dict[str, Any]:
         """An algorithm's results, through qgis_process."""
         values = [f"{name}={value}" for name, value in parameters.items()]
-        done = self._start("qgis_process", "--json", "run", f"whymap:{algorithm}", "--", *values)
+        done = self.start("qgis_process", "--json", "run", f"whymap:{algorithm}", "--", *values)
         if done.returncode or '"results"' not in done.stdout:
             raise RuntimeError(done.stdout + done.stderr)
         return dict(json.loads(done.stdout[done.stdout.index("{") :])["results"])
@@ -68,4 +68,4 @@ class Profile:
     def desktop(self, script: Path, **variables: str) -> subprocess.CompletedProcess[str]:
         """Run a script in the QGIS desktop. The script must end the process."""
         options = ["--nologo", "--noversioncheck", "--profiles-path", str(self.folder)]
-        return self._start("qgis", *options, "--code", str(script), **variables)
+        return self.start("qgis", *options, "--code", str(script), **variables)

@@ -22,7 +22,9 @@ class SmallUNet(nn.Module):
         self.deep = nn.Sequential(nn.Conv2d(4, 6, 3, padding=1), nn.BatchNorm2d(6), nn.ReLU())
         self.up = nn.ConvTranspose2d(6, 4, 2, 2)
         self.last = nn.Conv2d(8, 2, 3, padding=1)
-        self.register_buffer("prior", torch.tensor([0.08, -0.08]).repeat_interleave(18).view(2, 2, 3, 3))
+        self.register_buffer(
+            "prior", torch.tensor([0.08, -0.08]).repeat_interleave(18).view(2, 2, 3, 3)
+        )
 
     def forward(self, x):
         x = (x + 18) / 4

@@ -26,7 +26,11 @@ def embedded(monkeypatch):
 def linear(weights):
     layer = nn.Conv2d(len(weights), 1, weights.shape[1:])
     layer.weight.data[0] = torch.tensor(weights)
-    return {"model": nn.Sequential(layer, nn.Flatten()), "tile": weights.shape[1], "task": "regression"}
+    return {
+        "model": nn.Sequential(layer, nn.Flatten()),
+        "tile": weights.shape[1],
+        "task": "regression",
+    }
 
 
 @pytest.mark.parametrize("per_band", [False, True])

@@ -12,7 +12,9 @@ from whymap.errors import ModelError
 
 
 def centres_of(result):
-    points = shapely.get_coordinates(shapely.centroid(features(result.files["detections"])["shape"]))
+    points = shapely.get_coordinates(
+        shapely.centroid(features(result.files["detections"])["shape"])
+    )
     return sorted((abs(points[:, ::-1]).round().astype(int)).tolist())
 
 
@@ -33,7 +35,12 @@ def test_a_full_end_to_end_output_hides_nothing(tmp_path):
 def test_boxes_are_in_map_coordinates(tmp_path):
     mosaic = save(tmp_path / "a.tif", blobs((200, 300), [(100, 250)]), **DRONE)
     found = features(whymap.detect(mosaic, model=blob_detector(tmp_path)).files["detections"])
-    expected = [378_000 + 238 * 0.02, 6_524_000 - 112 * 0.02, 378_000 + 262 * 0.02, 6_524_000 - 1.76]
+    expected = [
+        378_000 + 238 * 0.02,
+        6_524_000 - 112 * 0.02,
+        378_000 + 262 * 0.02,
+        6_524_000 - 1.76,
+    ]
     assert np.allclose(found["shape"][0].bounds, expected, atol=1e-3, rtol=0)
 
 
@@ -91,7 +98,9 @@ def test_shifting_a_mosaic_keeps_the_count(data):
     # Tiles that were cut apart end in halves of seals, so a margin stands between them.
     mosaic = seal_mosaic(4, 4)
     counts = [
-        whymap.detect(np.ma.masked_equal(np.pad(mosaic | 1, ((0, 0), (n, 0), (n, 0))), 0)).record["count"]
+        whymap.detect(np.ma.masked_equal(np.pad(mosaic | 1, ((0, 0), (n, 0), (n, 0))), 0)).record[
+            "count"
+        ]
         for n in (0, 200)
     ]
     assert counts[0] > 15 and abs(counts[0] - counts[1]) <= 1

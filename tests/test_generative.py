@@ -34,7 +34,10 @@ def tiny_pipeline(family, folder):
     tokenizer = t.CLIPTokenizer.from_pretrained(folder, model_max_length=77)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "vocab_size": 40}
     text = t.CLIPTextConfig(num_attention_heads=2, projection_dim=8, **sizes)
-    levels = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+    levels = {
+        "down_block_types": ["DownEncoderBlock2D"] * 4,
+        "up_block_types": ["UpDecoderBlock2D"] * 4,
+    }
     vae = d.AutoencoderKL(block_out_channels=[4] * 4, norm_num_groups=2, shift_factor=0.0, **levels)
     parts = {"vae": vae, "tokenizer": tokenizer, "text_encoder": t.CLIPTextModel(text)}
     if family == "flux":
@@ -66,7 +69,9 @@ def changed_box(result):
 def test_diffusion_paints_only_the_mask(tmp_path, monkeypatch, family):
     from whymap.engine.inpainting import generative
 
-    monkeypatch.setitem(generative.PUBLISHED, "flux", ("", 64, None))  # its side is not in its files
+    monkeypatch.setitem(
+        generative.PUBLISHED, "flux", ("", 64, None)
+    )  # its side is not in its files
     tiny_pipeline(family, tmp_path).save_pretrained(tmp_path / "weights")
     options = {"inpainter": family, "inpainter_weights": tmp_path / "weights", "inference_steps": 2}
     options["model"] = blob_detector(tmp_path)
@@ -99,7 +104,9 @@ def test_sam_encodes_a_tile_once(tmp_path, monkeypatch):
     t.SamModel(config).save_pretrained(tmp_path / "sam")
     t.SamProcessor(t.SamImageProcessor()).save_pretrained(tmp_path / "sam")
     calls, encode = [], t.SamModel.get_image_embeddings
-    monkeypatch.setattr(t.SamModel, "get_image_embeddings", lambda *a: calls.append(1) or encode(*a))
+    monkeypatch.setattr(
+        t.SamModel, "get_image_embeddings", lambda *a: calls.append(1) or encode(*a)
+    )
     picture, model = blobs((160, 160), [(40, 40), (120, 120)]), blob_detector(tmp_path)
     result = whymap.counterfactual(picture, model=model, mask="sam", sam_model=tmp_path / "sam")
     assert result.record["count"] == 2 and len(calls) == 1

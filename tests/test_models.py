@@ -47,7 +47,9 @@ FORMS = {
     "sigmoid": wrapped(lambda x, f: (f(x)[:, 1] - f(x)[:, 0]).sigmoid()),
     "fixed size and batch": wrapped(lambda x, f: f(x), shape=(3, 2, 96, 96), free=()),
     "nhwc": wrapped(
-        lambda x, f: f(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1), shape=(1, 32, 32, 2), free=(0, 1, 2)
+        lambda x, f: f(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1),
+        shape=(1, 32, 32, 2),
+        free=(0, 1, 2),
     ),
     "two outputs": wrapped(lambda x, f: (f(x), x.mean((2, 3)))),
     "external": wrapped(
@@ -165,7 +167,9 @@ def test_ultralytics_metadata_is_never_evaluated(net, tmp_path):
 
 def test_inspect_finds_the_receptive_field(net, model):
     pixels = torch.randn(1, 2, 32, 32, requires_grad=True)
-    smooth = torch.nn.functional.avg_pool2d  # so that the gradient reaches every pixel that can count
+    smooth = (
+        torch.nn.functional.avg_pool2d
+    )  # so that the gradient reaches every pixel that can count
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.nn.functional, "max_pool2d", smooth)
         net(pixels - 18)[0, 1, 16, 16].backward()

@@ -185,7 +185,9 @@ def test_an_empty_scene_is_no_error(model, tmp_path, value, message):
 def test_other_tasks_equal_brute_force(radar, task):
     torch.manual_seed(1)
     pool = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)]
-    net = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), nn.Tanh(), *pool[: 3 * (task != "regression")])
+    net = nn.Sequential(
+        nn.Conv2d(2, 4, 3, padding=1), nn.Tanh(), *pool[: 3 * (task != "regression")]
+    )
 
     def score(pixels):
         output = net(torch.tensor(pixels)[None])[0].detach().double()
@@ -203,7 +205,10 @@ def test_outputs_lie_on_the_grid_with_names_tags_and_a_style(model, chip):
         assert (out.crs, out.transform, out.shape) == (UTM["crs"], UTM["transform"], (96, 96))
         assert out.descriptions == ("relevance", "effect in m²") and np.isnan(out.nodata)
         assert out.profile["tiled"] and out.compression
-        assert (out.tags()["WHYMAP_FILL"], out.tags()["WHYMAP_INPUT"]) == ('"inpaint"', '"chip.tif"')
+        assert (out.tags()["WHYMAP_FILL"], out.tags()["WHYMAP_INPUT"]) == (
+            '"inpaint"',
+            '"chip.tif"',
+        )
         assert abs(out.read(1)).max() > 0
     assert "Counter-evidence" in result.files["relevance"].with_suffix(".qml").read_text()
     assert len(result.record["model"]["sha256"]) == 64

@@ -72,7 +72,9 @@ def test_every_form_gives_the_same_probabilities(net, model, radar, tmp_path, fo
 def test_every_nodata_gives_the_same(net, model, radar, tmp_path, value, tagged):
     pixels, gone = radar.copy(), np.tri(96, k=-60, dtype=bool)
     pixels[:, gone] = 7 if value == "mask" else value
-    path = save(tmp_path / "a.tif", pixels, NAMES, nodata=value if tagged and value != "mask" else None)
+    path = save(
+        tmp_path / "a.tif", pixels, NAMES, nodata=value if tagged and value != "mask" else None
+    )
     if value == "mask":
         with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=tagged), rasterio.open(path, "r+") as dataset:
             dataset.write_mask(~gone)
@@ -149,7 +151,11 @@ def test_rotation_and_control_points_are_carried(model, radar, tmp_path, grid):
     path = save(tmp_path / "a.tif", radar, NAMES, **grid)
     result = whymap.occlusion(path, model=model)
     with rasterio.open(path) as source, rasterio.open(result.files["relevance"]) as out:
-        assert (out.transform, out.crs, out.gcps[1]) == (source.transform, source.crs, source.gcps[1])
+        assert (out.transform, out.crs, out.gcps[1]) == (
+            source.transform,
+            source.crs,
+            source.gcps[1],
+        )
         assert [(p.row, p.x) for p in out.gcps[0]] == [(p.row, p.x) for p in source.gcps[0]]
         assert out.descriptions[1] == "effect in m²"
 
@@ -158,9 +164,13 @@ def test_rotation_and_control_points_are_carried(model, radar, tmp_path, grid):
 def test_small_and_odd_sizes(net, model, radar, tmp_path, shape):
     part = radar[:, : shape[0], : shape[1]]
     result = whymap.occlusion(save(tmp_path / "a.tif", part, NAMES), model=model)
-    padded = np.zeros((2, shape[0] + 1, shape[1] + 1), np.float32) + part.mean((1, 2), keepdims=True)
+    padded = np.zeros((2, shape[0] + 1, shape[1] + 1), np.float32) + part.mean(
+        (1, 2), keepdims=True
+    )
     padded[:, :-1, :-1] = part
-    assert np.allclose(result.read("probability"), probabilities(net, padded)[:, :-1, :-1], atol=1e-4)
+    assert np.allclose(
+        result.read("probability"), probabilities(net, padded)[:, :-1, :-1], atol=1e-4
+    )
 
 
 def test_the_model_sees_its_resolution_and_outputs_stay_on_the_grid(net, model, radar, tmp_path):

@@ -115,7 +115,10 @@ def test_a_full_disk_leaves_earlier_outputs_intact(model, chip, tmp_path, room):
 
 def test_a_stopped_job_resumes_unless_something_changed(model, radar, tmp_path, monkeypatch):
     scene = save(tmp_path / "a.tif", radar, ["VV", "VH"])
-    options, visit = {"model": model, "tile": 32, "fill": "shuffle", "repeats": 2}, Experiment._visit
+    options, visit = (
+        {"model": model, "tile": 32, "fill": "shuffle", "repeats": 2},
+        Experiment._visit,
+    )
 
     def interrupt():
         left = iter(range(3))
@@ -164,7 +167,12 @@ def test_a_cluster_gives_the_local_result_when_a_worker_is_killed(model, chip):
     from distributed import LocalCluster
 
     options = {"model": model, "tile": 16, "size": 8, "fill": "shuffle", "shape": "superpixel"}
-    layout = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    layout = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "dashboard_address": None,
+        "host": "127.0.0.1",
+    }
     with LocalCluster(**layout) as cluster, cluster.get_client() as client:
         victims = list(client.run(os.getpid).values())[:1]
 

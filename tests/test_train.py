@@ -17,7 +17,9 @@ def download(tmp_path):
         pixels, water = simulated_flood(64, seed)
         save(tmp_path / f"data/S1Hand/Sim_{seed}_S1Hand.tif", pixels, ["VV", "VH"])
         save(tmp_path / f"data/LabelHand/Sim_{seed}_LabelHand.tif", water.astype("int16"))
-        with (tmp_path / f"data/splits/flood_{part}_data.csv").open("a", encoding="utf-8-sig") as file:
+        with (tmp_path / f"data/splits/flood_{part}_data.csv").open(
+            "a", encoding="utf-8-sig"
+        ) as file:
             file.write(f"Sim_{seed}_S1Hand.tif,Sim_{seed}_LabelHand.tif\r\n")
     return tmp_path / "data"
 
@@ -37,7 +39,9 @@ def test_a_stopped_training_resumes_to_the_same_model(download, monkeypatch):
     options, loss = {"steps": 6, "width": 2, "crop": 32}, fitting.Trainer._loss
     whole = whymap.train(download, **options)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(fitting.Trainer, "_loss", lambda self, step: loss(self, step) + 0 / (step - 4))
+        patch.setattr(
+            fitting.Trainer, "_loss", lambda self, step: loss(self, step) + 0 / (step - 4)
+        )
         whymap.train(download, **options)
     resumed = whymap.train(download, **options)
     assert logged(resumed, "resuming after step 3")

@@ -126,7 +126,9 @@ def chips(tmp_path_factory):
 
 
 def test_compare_over_many_scenes_with_an_empty_one(model, chips):
-    result = whymap.compare(chips[0], model=model, shapes="tiles", sizes=32, fills="minimum,class-mean", points=2)
+    result = whymap.compare(
+        chips[0], model=model, shapes="tiles", sizes=32, fills="minimum,class-mean", points=2
+    )
     assert result.record["scenes"] == 7
     assert np.isnan(result.read("chip7/consensus")).all()
 

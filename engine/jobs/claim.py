@@ -168,7 +168,9 @@ def _write_report(
                 own = points[groups == index]
                 own = own[:: len(own) // PLOTTED_POINTS + 1]
                 scatter.scatter(own[:, 0], own[:, -1], 6, colour, alpha=0.6, linewidths=0)
-            scatter.scatter(centroids[:, 0], centroids[:, -1], 45, "k", marker="^", label="centroids")
+            scatter.scatter(
+                centroids[:, 0], centroids[:, -1], 45, "k", marker="^", label="centroids"
+            )
             curves.set(xlabel="steps added", ylabel="drop of the score", title="Response")
             curves.locator_params(axis="x", integer=True)
             scatter.set(

@@ -64,7 +64,9 @@ class Trainer:
         centre = np.unravel_index(rng.choice(places), piece.shape[1:]) + rng.integers(
             -self.crop // 3, self.crop // 3, 2
         )
-        top, left = (centre - self.crop // 2).clip(0, np.maximum(np.array(piece.shape[1:]) - self.crop, 0))
+        top, left = (centre - self.crop // 2).clip(
+            0, np.maximum(np.array(piece.shape[1:]) - self.crop, 0)
+        )
         part = piece[:, top : top + self.crop, left : left + self.crop]
         crop = np.full((len(piece), self.crop, self.crop), np.nan, np.float32)
         crop[:, : part.shape[1], : part.shape[2]] = part

@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from ..edits import Advance, EditAt, Runner
+from ..geometry import areas
 from .runner import IncrementalRunner
 
 MARGINS = (8, 16, 32, 64, 128)
-SAMPLE = 24
-TOLERANCE = 0.012  # on the sample, to leave room for sampling error below the promised 2 %
+STRONGEST, SAMPLE = 12, 16  # edits that each round computes exactly
+TOLERANCE = 0.014  # on the sample, to leave room for sampling error below the promised 2 %
+LEAST_CORRELATION = 0.993
+REFINED_ENERGY = 0.99
 WORTHWHILE_SHARE = 0.6
 
 
@@ -17,32 +20,63 @@ def fast_drops(
     runner: IncrementalRunner, precise: Runner, boxes: np.ndarray, edit_at: EditAt, advance: Advance
 ) -> tuple[np.ndarray, int, float] | None:
     """The drops, the margin and the estimated relative L2 error; None if exact is the better way."""
-    if len(boxes) <= 2 * SAMPLE:
-        return None
 
-    def only(chosen: np.ndarray) -> tuple[np.ndarray, EditAt, Advance]:
-        return boxes[chosen], lambda index: edit_at(int(chosen[index])), lambda _: None
+    def only(chosen: np.ndarray, report: Advance) -> tuple[np.ndarray, EditAt, Advance]:
+        return boxes[chosen], lambda index: edit_at(int(chosen[index])), report
 
-    # The error is largest where the effect is, so a first estimate decides what is checked.
-    drops = runner.drops(boxes, edit_at, advance, MARGINS[0])
-    energy = (drops**2).sum(1)
-    if energy.any():
-        chance = 0.5 * energy / energy.sum() + 0.5 * np.sqrt(energy) / np.sqrt(energy).sum()
-        picks = np.searchsorted(chance.cumsum(), (np.arange(SAMPLE) + 0.5) / SAMPLE)
-        sample, times = np.unique(picks, return_counts=True)
-        weight, truth = (times / chance[sample])[:, None], precise.drops(*only(sample))
-        ceiling = WORTHWHILE_SHARE * min(runner.share_of_full(boxes), 1)
-        for margin in MARGINS:
-            first = margin == MARGINS[0]
-            if not first and runner.share_of_full(boxes, margin) > ceiling:
-                break
-            estimate = drops[sample] if first else runner.drops(*only(sample), margin)
-            squared = (weight * (estimate - truth) ** 2).sum() / ((weight * truth**2).sum() or 1)
-            if squared <= TOLERANCE**2:
-                if not first:
-                    advance(-len(boxes))
-                    drops = runner.drops(boxes, edit_at, advance, margin)
-                drops[sample] = truth
-                return drops, margin, float(np.sqrt(squared))
-    advance(-len(boxes))
+    exact_cost = min(runner.share_of_full(boxes), 1)
+    budget, reported = WORTHWHILE_SHARE * exact_cost * len(boxes), 0
+    drops, known = np.zeros((len(boxes), runner.score.count)), np.zeros(len(boxes), bool)
+    todo = np.arange(len(boxes))
+    for margin in MARGINS[int(np.median(areas(boxes)) > 16**2) :]:
+        budget -= runner.share_of_full(boxes, margin) * len(todo) + exact_cost * (
+            STRONGEST + SAMPLE
+        )
+        if budget < 0:
+            break
+        advance(len(boxes) - len(todo) - reported)
+        drops[todo], reported = runner.drops(*only(todo, advance), margin), len(boxes)
+        checked, weights = _worth_checking(drops, known)
+        if not len(checked):
+            break
+        estimate, known[checked] = drops[checked], True
+        drops[checked] = precise.drops(*only(checked, lambda _: None))
+        squared = weights @ ((estimate - drops[checked]) ** 2).sum(1) / ((drops**2).sum() or 1)
+        ranked = _rank_correlation(drops, checked, estimate, weights) >= LEAST_CORRELATION
+        if ranked and squared <= TOLERANCE**2:
+            return drops, margin, float(np.sqrt(squared))
+        todo = np.flatnonzero(~known & (_holds_the_energy(drops) if ranked else True))
+    advance(-reported)
     return None
+
+
+def _worth_checking(drops: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The strongest edits, and a sample of the rest with how many others each stands for."""
+    sizes = np.linalg.norm(drops, axis=1) * ~known
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    strongest, rest = order[:STRONGEST], order[STRONGEST:]
+    if not len(rest):
+        return strongest, np.zeros(len(strongest))
+    # The error is largest where the effect is, but the ranks can be wrong anywhere.
+    chance = 0.7 * sizes[rest] / sizes[rest].sum() + 0.3 / len(rest)
+    picks = np.searchsorted(chance.cumsum(), (np.arange(SAMPLE) + 0.5) / SAMPLE)
+    picks, times = np.unique(picks, return_counts=True)
+    weights = np.concatenate([np.zeros(len(strongest)), times / SAMPLE / chance[picks]])
+    return np.concatenate([strongest, rest[picks]]), weights
+
+
+def _rank_correlation(
+    drops: np.ndarray, checked: np.ndarray, estimate: np.ndarray, weights: np.ndarray
+) -> float:
+    """Spearman's, from how far the checked edits moved among all."""
+    ladder = np.sort(drops.sum(1))
+    before, after = (np.searchsorted(ladder, part.sum(1)) for part in (estimate, drops[checked]))
+    return float(1 - 6 * weights @ (before - after) ** 2.0 / len(drops) ** 3)
+
+
+def _holds_the_energy(drops: np.ndarray) -> np.ndarray:
+    energy = (drops**2).sum(1)
+    falling = np.sort(energy)[::-1]
+    return np.asarray(
+        energy >= falling[np.searchsorted(falling.cumsum(), REFINED_ENERGY * energy.sum())]
+    )

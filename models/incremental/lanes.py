@@ -15,7 +15,9 @@ MOST_LANES = 4  # more would mostly wait for the interpreter
 SHARED = threading.RLock()  # guards whatever the lanes build on first use
 
 
-def in_lanes(work: Callable[[Item], Result], items: Sequence[Item], device: str) -> Generator[Result]:
+def in_lanes(
+    work: Callable[[Item], Result], items: Sequence[Item], device: str
+) -> Generator[Result]:
     """The results in order. The first item runs alone, with all cores, as it builds the most."""
     threads = torch.get_num_threads()
     lanes = min(threads, MOST_LANES) if device == "cpu" and len(items) > 2 else 1

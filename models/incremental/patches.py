@@ -127,6 +127,10 @@ class Sheet:
         _, self._channels, self._height, self._width = tensor.shape
         self._flat = tensor.detach().permute(0, 2, 3, 1).contiguous().view(-1)
 
+    def holds(self, cut: Tensor) -> bool:
+        """Whether a cut is a view, and not a copy that may be overwritten."""
+        return cut.untyped_storage().data_ptr() == self._flat.untyped_storage().data_ptr()
+
     def dot(self, patch: Patch, skipped: Window) -> Tensor:
         """For each sample, the sum of its values times this tensor's, outside a part of its window."""
         wanted = np.ones(patch.window.shape, bool)

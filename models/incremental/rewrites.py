@@ -63,7 +63,9 @@ def _fused(node: Node, made_by: dict[str, Node], uses: Counter[str], graph: Grap
     attrs = {**node.attrs, "strides": [2, 2], "extents": [4, 4], "phases": True}
     nodes = [Node("ConvTranspose", [doubling.inputs[0], *constants, *node.inputs[2:]], name, attrs)]
     if len(doubling.inputs) > 2:
-        constants[f"{name}:bias"] = _convolved_bias(graph.constants[doubling.inputs[2]], weight, after)
+        constants[f"{name}:bias"] = _convolved_bias(
+            graph.constants[doubling.inputs[2]], weight, after
+        )
         nodes.append(Node("Add", [name, f"{name}:bias"], ""))
     nodes[-1].output, graph.shapes[name] = node.output, graph.shapes[node.output]
     for key, value in constants.items():

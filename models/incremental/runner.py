@@ -28,7 +28,7 @@ class IncrementalRunner:
     """Runs edits of one tile. With a `margin`, windows are capped at the edit plus that margin."""
 
     def __init__(self, program: Program, pixels: np.ndarray, score: Score) -> None:
-        self._program, self._graph, self._score = program, program.graph, score
+        self._program, self._graph, self.score = program, program.graph, score
         self._pixels = torch.from_numpy(pixels)[None].to(program.device)
         self._exact, self._capped = Geometry(self._graph), Geometry(self._graph, linearise=True)
         self._batcher, self.device = Batcher(1 << 16), program.device
@@ -36,7 +36,8 @@ class IncrementalRunner:
     @cached_property
     def _activations(self) -> Activations:
         nonlinear = [node for node in self._capped.footprints if node.op not in LINEAR]
-        keep = {name for node in nonlinear for name in (*node.inputs, node.output)}
+        keep = {name for node in nonlinear for name in node.inputs}
+        keep |= {node.output for node in nonlinear if node.op != "Relu"}
         return Activations(self._program, self._pixels, keep)
 
     @cached_property
@@ -48,7 +49,7 @@ class IncrementalRunner:
         """They give the effect of whatever part of a change is not followed any further."""
         inputs = self._capped.changed_inputs
         edges = {(node, name) for node in self._capped.linearised for name in inputs[node]}
-        return self._activations.gradients(self._score.total, capped_tensors(self._capped), edges)
+        return self._activations.gradients(self.score.total, capped_tensors(self._capped), edges)
 
     @property
     def output(self) -> Tensor:
@@ -63,7 +64,7 @@ class IncrementalRunner:
 
     def _scheduler(self, margin: int | None) -> Scheduler:
         geometry = self._exact if margin is None else self._capped
-        return Scheduler(geometry, self._score.support, margin, self._program.device)
+        return Scheduler(geometry, self.score.support, margin, self._program.device)
 
     def share_of_full(self, boxes: np.ndarray, margin: int | None = None) -> float:
         """The arithmetic that these edits need, as a share of that of whole passes."""
@@ -75,7 +76,7 @@ class IncrementalRunner:
     ) -> np.ndarray:
         geometry = self._exact if margin is None else self._capped
         batches = self._scheduler(margin).batches(boxes)
-        drops, found = np.zeros((len(boxes), self._score.count)), []
+        drops, found = np.zeros((len(boxes), self.score.count)), []
         count = sum(len(batch.edits) for batch in batches)
 
         @torch.no_grad()
@@ -131,12 +132,14 @@ class IncrementalRunner:
                 uses[name] -= 1
                 if not uses[name]:
                     values.pop(name, None)
-        drops = -first_order[:, None].expand(-1, self._score.count)
         if (after := values.get(graph.output)) is None:
-            return drops
+            return -first_order[:, None].expand(-1, self.score.count) / self.score.count
         regions = Patch(stacked[:, None, ..., -1], start, window)
         after = after if isinstance(after, Patch) else after[:, 0]
-        return drops + self._score.drops(self.output, after, regions)
+        drops = self.score.drops(self.output, after, regions)
+        # The gradient is that of the scores' sum, so its term goes to those that the edit moves.
+        moved = drops.abs() + 1e-30
+        return drops - first_order[:, None] * moved / moved.sum(1, keepdim=True)
 
     def _run_whole(self, node: Node, changed: dict[str, Value]) -> Tensor:
         names = [name for name in node.inputs if name]

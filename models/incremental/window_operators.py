@@ -6,6 +6,8 @@ tensors, and that the unchanged surroundings of a window are plain zero padding.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -15,8 +17,9 @@ from ...window import Window
 from ..geometry import ELEMENTWISE, Footprint
 from ..graph import Node
 from .activations import Activations, Program
+from .lanes import SHARED
 from .operators import convolve, convolve_transposed, max_pool, operator_for
-from .patches import Anchors, Patch, fill_outside, to_device, zeros
+from .patches import Anchors, Patch, Sheet, fill_outside, to_device, zeros
 
 LINEAR = {"Conv", "ConvTranspose", "AveragePool", "Resize", "Pad", "Slice", "Concat", "Add"}
 Patches = dict[str, Patch]
@@ -27,6 +30,7 @@ class WindowOperators:
         self._program, self._activations = program, activations
         self._shapes = program.graph.shapes
         self._matrices: dict[tuple[Node, int], Tensor] = {}
+        self._sheets: dict[Node, Sheet] = {}
         # Cells beyond a tensor's edge may hold anything until an operator mixes them with others.
         self._read_across_edges = {
             name
@@ -56,6 +60,8 @@ class WindowOperators:
             values = self._concatenate(node, inputs, window)
         elif node.op == "Add" and len({self._shapes[n] for n in (*inputs, node.output)}) == 1:
             values = _add([inputs[name] for name in node.inputs if name in inputs], window)
+        elif node.op == "Relu":
+            values = self._rectify(node, first, window)
         else:
             values = self._pointwise(node, inputs, anchors, window)
         if node.output in self._read_across_edges:
@@ -91,9 +97,21 @@ class WindowOperators:
         self, node: Node, footprint: Footprint, patch: Patch, anchors: Anchors, window: Window
     ) -> Tensor:
         name, read = node.inputs[0], _source(footprint, window)
+        plain = {**node.attrs, "pads": [0] * 4, "ceil_mode": 0}
+        covered = tuple(np.multiply(self._shapes[node.output][2:], footprint.stride))
+        apart = footprint.extent == footprint.stride and not any(footprint.pad)
+        if apart and covered == self._shapes[name][2:]:
+            # Measured from each cell's maximum, a small change is not rounded away.
+            def gaps() -> Tensor:
+                tops = F.interpolate(self._activations[node.output], scale_factor=footprint.stride)
+                return self._activations[name] - tops
+
+            return max_pool(
+                plain, patch.plus(self._derived(node, gaps).cut(patch.anchors, read), read)
+            )
         values = patch.plus(self._unperturbed(name, name, patch.anchors, read), read)
         fill_outside(values, patch.anchors, read, self._shapes[name], -torch.inf)
-        pooled = max_pool({**node.attrs, "pads": [0] * 4, "ceil_mode": 0}, values)
+        pooled = max_pool(plain, values)
         return pooled.sub_(self._unperturbed(node.output, node.output, anchors, window))
 
     def _separable(self, node: Node, patch: Patch, anchors: Anchors, window: Window) -> Tensor:
@@ -141,9 +159,21 @@ class WindowOperators:
                 operands.append(self._unperturbed(name, node.output, anchors, window))
             else:
                 operands.append(self._activations[name])
-        operator = torch.relu_ if node.op == "Relu" else self._program.operators[node]
-        values: Tensor = operator(*operands)
+        values = self._program.operators[node](*operands)
         return values.sub_(self._unperturbed(node.output, node.output, anchors, window))
+
+    def _rectify(self, node: Node, patch: Patch, window: Window) -> Tensor:
+        """relu(x + d) - relu(x), in a form that never rounds a small d away."""
+        floor = self._derived(node, lambda: -self._activations[node.inputs[0]])
+        cut = floor.cut(patch.anchors, window)
+        values = torch.maximum(patch.over(window), cut)
+        return values.sub_(cut.relu() if floor.holds(cut) else cut.relu_())
+
+    def _derived(self, node: Node, make: Callable[[], Tensor]) -> Sheet:
+        with SHARED:
+            if node not in self._sheets:
+                self._sheets[node] = Sheet(make())
+        return self._sheets[node]
 
 
 def _source(footprint: Footprint, window: Window) -> Window:

@@ -74,7 +74,9 @@ def test_diagnostics():
 
 def test_without_an_engine_the_way_to_get_one_is_named(monkeypatch):
     monkeypatch.delenv("WHYMAP_PYTHON")
-    able, reason = core.QgsApplication.processingRegistry().algorithmById("whymap:detect").canExecute()
+    able, reason = (
+        core.QgsApplication.processingRegistry().algorithmById("whymap:detect").canExecute()
+    )
     assert not able and "Set up" in reason
 
 

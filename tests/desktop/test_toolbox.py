@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import processing
 import pytest
 from driving import layers_from_the_top, pixels, wait_until
 from processing.gui.BatchAlgorithmDialog import BatchAlgorithmDialog
 from qgis import core
 from qgis.utils import iface
 
+import processing
 from whymap.catalog.algorithms import ALGORITHMS
 from whymap.plugin.launcher import ENGINES
 from whymap.processing import sources
@@ -99,8 +99,12 @@ def test_a_layer_without_a_file_is_read_over_the_extent(files, scene):
     stacked = {"INPUT": scene, "STACK": [computed], "BAND_ORDER": "1,3"}
     found = pixels(run("predict", {**stacked, **common})["PROBABILITY"])
     assert expected.shape == (70, 80) and np.allclose(found, expected, atol=1e-5)
-    fetched = sources.raster_source(computed, core.QgsRectangle(500_104, 4_998_500, 500_900, 4_999_200))
-    assert (pixels(fetched()["path"], "float64") == pixels(scene.source(), band=2)[80:150, 10:90]).all()
+    fetched = sources.raster_source(
+        computed, core.QgsRectangle(500_104, 4_998_500, 500_900, 4_999_200)
+    )
+    assert (
+        pixels(fetched()["path"], "float64") == pixels(scene.source(), band=2)[80:150, 10:90]
+    ).all()
 
 
 def test_errors_are_sentences_and_inputs_are_safe(flood, files, tmp_path):
@@ -135,7 +139,9 @@ def test_the_seal_workflow(files):
 
 
 def test_the_batch_dialog_goes_on_past_an_empty_scene(files, tmp_path):
-    dialog = BatchAlgorithmDialog(REGISTRY.createAlgorithmById("whymap:occlusion"), iface.mainWindow())
+    dialog = BatchAlgorithmDialog(
+        REGISTRY.createAlgorithmById("whymap:occlusion"), iface.mainWindow()
+    )
     panel, chips = dialog.mainWidget(), sorted(files.glob("chips/*.tif"))
     panel.addRow(len(chips) - panel.batchRowCount())
     for row, chip in enumerate(chips):
@@ -145,7 +151,9 @@ def test_the_batch_dialog_goes_on_past_an_empty_scene(files, tmp_path):
             if name == "RELEVANCE":
                 panel.tblParameters.cellWidget(row + 1, column).setValue(str(value))
             else:
-                panel.wrappers[row][column].setParameterValue(str(value), dialog.processingContext())
+                panel.wrappers[row][column].setParameterValue(
+                    str(value), dialog.processingContext()
+                )
     dialog.runAlgorithm()
     assert not [item.text() for item in dialog.messageBar().items()]
     wait_until(lambda: len(list(tmp_path.glob("*.tif"))) == 3 and dialog.runButton().isEnabled())
@@ -155,7 +163,10 @@ def test_the_batch_dialog_goes_on_past_an_empty_scene(files, tmp_path):
 
 def test_runs_side_by_side_do_not_collide(files, tmp_path):
     def relevance(number, name):
-        inputs = {"INPUT": str(files / f"chips/chip{number}.tif"), "MODEL": str(files / "small.onnx")}
+        inputs = {
+            "INPUT": str(files / f"chips/chip{number}.tif"),
+            "MODEL": str(files / "small.onnx"),
+        }
         algorithm = REGISTRY.createAlgorithmById("whymap:occlusion")
         parameters = {**inputs, "RELEVANCE": str(tmp_path / f"{name}{number}.tif")}
         algorithm.run(parameters, core.QgsProcessingContext(), core.QgsProcessingFeedback())

@@ -1,0 +1,126 @@
+"""The papers' findings, measured with the bundled models on the real data."""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import measuring as m
+import numpy as np
+import pyogrio
+import rasterio
+import scenes
+import shapely
+from measuring import Row
+from scipy.stats import spearmanr
+
+import whymap
+
+WET = ("India_900498", "Spain_7370579", "USA_905409", "Pakistan_849790", "Bolivia_312675")
+PAPER_TILES = 44
+
+
+def counterfactuals(work: Path) -> Iterator[Row]:
+    """Counterfactuals with the bundled detector, on 44 tiles"""
+    cut_out = work / "boat.png"
+    _boat().save(cut_out)
+    edits = {"remove": {}, "replace": {"images": cut_out}, "background": {}}
+    for mask, count in (
+        ("box", PAPER_TILES),
+        ("sam", int(os.environ.get("SAM_TILES", PAPER_TILES))),
+    ):
+        for edit, more in list(edits.items()):
+            options = {
+                "edit": edit,
+                "mask": mask,
+                "sam_model": "facebook/sam2.1-hiera-tiny",
+                **more,
+            }
+            records = [whymap.counterfactual(t, **options).record for t in scenes.seal_tiles(count)]
+            records = [record for record in records if record["count"]]
+            keys = ("flip_rate", "confidence_drop", "detection_flip_rate", "sham_flip_rate")
+            means = {k: np.nanmean(np.array([r[k] for r in records], float)) for k in keys}
+            yield {"edit": edit, "mask": mask, "images": len(records), **means}
+
+
+def _boat() -> object:
+    from PIL import Image, ImageDraw
+
+    picture = Image.new("RGBA", (200, 70))
+    draw = ImageDraw.Draw(picture)
+    draw.polygon([(2, 8), (130, 2), (198, 35), (130, 68), (2, 62)], "#b3382c", "#eeeeee", 5)
+    for left in (40, 95):
+        draw.rectangle([left, 9, left + 14, 61], "#c9a66b")
+    return picture
+
+
+def counting(work: Path) -> Iterator[Row]:
+    """Counts on a mosaic of 64 tiles as it shifts against the grid, and boxes against Ultralytics"""
+    mosaic = scenes.seal_mosaic(8, 8) | 1
+    for model in ("seals", m.YOLO):
+        counts = []
+        for shift in (0, 97, 230, 411):
+            moved = np.pad(mosaic, ((0, 0), (shift, 0), (shift, 0)))
+            path = scenes.save(work / "mosaic.tif", moved, nodata=0, **scenes.DRONE)
+            counts.append(whymap.detect(path, model=model).record["count"])
+        result = f"{counts}: {np.ptp(counts) / np.mean(counts):.1%}"
+        yield {"check": f"shifts, {Path(model).stem}", "result": result}
+    os.environ["YOLO_OFFLINE"], os.environ["YOLO_AUTOINSTALL"] = "true", "false"
+    from ultralytics import YOLO
+
+    peer, gaps = YOLO(m.YOLO, "detect"), []
+    for tile in scenes.seal_tiles(20):
+        theirs = peer(tile, conf=0.4, verbose=False)[0].boxes.xyxy.numpy()
+        shapes = shapely.from_wkb(
+            pyogrio.raw.read(whymap.detect(tile, model=m.YOLO).files["detections"])[2]
+        )
+        ours = abs(shapely.bounds(shapes))[:, [0, 3, 2, 1]]
+        gaps += list(abs(ours - theirs).max(1)) if len(ours) == len(theirs) else [np.inf]
+    yield {"check": f"{len(gaps)} boxes on 20 tiles", "result": f"at most {max(gaps):.2g} px apart"}
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def perturbations(work: Path) -> Iterator[Row]:
+    """The SAR paper's study with the bundled flood model. FULL=1 runs the paper's whole grid"""
+    chips, out = m.chips(WET), Path("build/perturbations")
+    fills = ["class-mean", "minimum", "local-sample", "patch", "shuffle"]
+    grid = {"shapes": "tiles", "sizes": [8, 32, 128], "fills": fills, "repeats": 1, "points": 8}
+    labels, preset = (
+        scenes.DATA / "sen1floods11/LabelHand",
+        "paper" if os.environ.get("FULL") else "none",
+    )
+    result = whymap.compare(chips, labels=labels, preset=preset, mode="fast", out=out, **grid)
+    print(result.record["message"], f"The report is in {out}.\n")
+    pairs = {(p["first"], p["second"]): p["rank_correlation"] for p in _rows(result.files["pairs"])}
+    facts = ("auc", "mean_size", "positive_share", "mean_inside", "mean_at_edge", "mean_outside")
+    for row in _rows(result.files["settings"]):
+        beside = pairs.get((row["setting"].replace(row["fill"], "class-mean"), row["setting"]), 1)
+        numbers = {fact.replace("_", " "): float(row[fact]) for fact in facts}
+        yield {"setting": row["setting"], **numbers, "corr. with class-mean": float(beside)}
+
+
+def water_first(work: Path) -> Iterator[Row]:
+    """Whether maps that rank water first are more faithful, over five fills at 32/32"""
+    for chip in m.chips(WET):
+        with rasterio.open(whymap.predict(chip).files["classes"]) as dataset:
+            water = (dataset.read(1) == 1).reshape(16, 32, 16, 32).mean((1, 3)).ravel()
+        likeness, aucs = [], []
+        for fill in ("class-mean", "minimum", "local-sample", "patch", "shuffle"):
+            found = whymap.occlusion(chip, fill=fill, stride=32, repeats=1, interpolation="nearest")
+            ranks = np.nan_to_num(found.read("relevance", 1)[16::32, 16::32]).ravel()
+            likeness.append(spearmanr(ranks, water)[0])
+            aucs.append(
+                whymap.faithfulness(chip, relevance=found.files["relevance"], points=6).record[
+                    "auc"
+                ]
+            )
+        yield {
+            "chip": m.name_of(chip),
+            "correlation of water-first with AUC": spearmanr(likeness, aucs)[0],
+        }
