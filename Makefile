@@ -13,8 +13,8 @@ lint: engine
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/bandit -q -r $(SOURCE)
-	mkdir -p build/typed && ln -sfn ../.. build/typed/whymap
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml $(addprefix whymap/,$(SOURCE))
+	rm -rf build/typed/whymap && mkdir -p build/typed/whymap && cp -R $(SOURCE) build/typed/whymap
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p whymap
 
 demo: engine qgis
 	$(BIN)/python scripts/demo.py $(if $(SCENE),"$(SCENE)")

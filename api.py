@@ -94,7 +94,7 @@ def _as_files(value: Any, stem: Path) -> Any:
         )
     array = value.reshape(-1, *value.shape[-2:])
     kind = {"bool": "uint8", "float16": "float32"}.get(array.dtype.name, array.dtype.name)
-    valid = ~np.ma.getmaskarray(array).any(0, keepdims=True)
+    valid = np.asarray(~np.ma.getmaskarray(array).any(0, keepdims=True))
 
     def read(window: Window) -> np.ndarray:
         index = (..., *window.slices)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import EllipsisType
 from typing import NamedTuple
 
 
@@ -50,7 +51,7 @@ class Window(NamedTuple):
         """This window, counted from the corner of `other`."""
         return self.shift(-other.top, -other.left)
 
-    def index(self, other: Window) -> tuple[ellipsis, slice, slice]:  # noqa: F821
+    def index_in(self, other: Window) -> tuple[EllipsisType, slice, slice]:
         """The index of this window in an array that covers `other`."""
         return (..., *self.relative_to(other).slices)
 

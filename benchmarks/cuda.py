@@ -69,7 +69,8 @@ def main(device: str) -> bool:
         error = np.linalg.norm(effects.relevance() - truth) / np.linalg.norm(truth)
         passed &= bool(error <= LIMITS[mode]) and effects.record["device"] == device
         print(
-            f"{mode} (ran {effects.record['mode']}): {peer / seconds:.1f}x Captum, error {error:.1e}"
+            f"{mode} (ran {effects.record['mode']}): {peer / seconds:.1f}x Captum, error "
+            f"{error:.1e}"
         )
     return passed
 

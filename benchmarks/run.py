@@ -1,4 +1,4 @@
-"""Print the benchmarks that are named, or else the speed targets: make bench ONLY="digits growth"."""
+"""Print the speed targets, or the benchmarks named: make bench ONLY="digits growth"."""
 
 from __future__ import annotations
 

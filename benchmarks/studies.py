@@ -57,7 +57,7 @@ def _boat() -> object:
 
 
 def counting(work: Path) -> Iterator[Row]:
-    """Counts on a mosaic of 64 tiles as it shifts against the grid, and boxes against Ultralytics"""
+    """Counts on a mosaic of 64 tiles as it shifts, and boxes against Ultralytics"""
     mosaic = scenes.seal_mosaic(8, 8) | 1
     for model in ("seals", m.YOLO):
         counts = []

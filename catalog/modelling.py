@@ -20,7 +20,8 @@ TRAIN = Algorithm(
         ),
         replace(
             c.MANY_LABELS,
-            help="Rasters of class numbers from 0 (-1, 255 or nodata is unlabelled), or a folder of "
+            help="Rasters of class numbers from 0 (-1, 255 or nodata is unlabelled), or a folder "
+            "of "
             "them, matched to the images by name. A Sen1Floods11 folder needs none.",
         ),
         Parameter(
@@ -61,6 +62,15 @@ TRAIN = Algorithm(
         ),
         Advanced(
             "crop", "int", "Crop size", "In pixels. Smaller is faster.", 128, low=32, high=1024
+        ),
+        Advanced(
+            "class_weights",
+            "float",
+            "Class weights",
+            "What missing each class costs. With 1,4 the second is predicted from a chance of 20 "
+            "%.",
+            low=1e-6,
+            many=True,
         ),
         c.SEED,
         c.DEVICE,

@@ -34,7 +34,8 @@ FAITHFULNESS = Algorithm(
     "Faithfulness of a relevance map",
     "Trust",
     "Deletes regions from the most to the least relevant and follows the prediction. The faster it "
-    "falls, compared with a random order, the more the map can be trusted. Takes maps from any tool.",
+    "falls, compared with a random order, the more the map can be trusted. Takes maps from any "
+    "tool.",
     (
         c.INPUT,
         Parameter(
@@ -48,7 +49,8 @@ FAITHFULNESS = Algorithm(
         replace(
             DELETION[1],
             default=None,
-            help="Each costs a pass for each of five orders. By default 64, or 16 past a megapixel.",
+            help="Each costs a pass for each of five orders. By default 64, or 16 past a "
+            "megapixel.",
         ),
         c.DETECTOR_CONFIDENCE,
         c.SEED,

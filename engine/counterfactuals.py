@@ -38,11 +38,13 @@ class Editor:
             require_colour(study.network, "Pasting pictures")
         if self._options["edit"] == "replace" and not files and not self._generative:
             raise OptionError(
-                "replace needs something to put in: give cut-outs (--images), or choose a diffusion inpainter."
+                "replace needs something to put in: give cut-outs (--images), or choose a "
+                "diffusion inpainter."
             )
         if unknown := set(self._options["environments"] or []) - prompts.ENVIRONMENTS.keys():
             raise OptionError(
-                f"There is no environment {min(unknown)!r}: choose from {', '.join(prompts.ENVIRONMENTS)}."
+                f"There is no environment {min(unknown)!r}: choose from "
+                f"{', '.join(prompts.ENVIRONMENTS)}."
             )
         if self._options["environments"] and not self._generative:
             raise OptionError(
@@ -78,8 +80,8 @@ class Editor:
             outlines = sam.outlines(pixels, found.boxes[members] - np.tile(corners(window)[:2], 2))
             for member, outline in zip(members, outlines, strict=True):
                 around = masks[member].window.grow(editing.PAD).clip(window)
-                if outline[around.index(window)].any():  # where SAM finds nothing, the box stays
-                    masks[member] = Mask(around, outline[around.index(window)].copy())
+                if outline[around.index_in(window)].any():  # where SAM finds nothing, the box stays
+                    masks[member] = Mask(around, outline[around.index_in(window)].copy())
             advance(1)
 
     def scenes(
@@ -159,7 +161,8 @@ def _open_picture(path: str) -> Image.Image:
             upright = ImageOps.exif_transpose(picture).convert("RGBA")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(
-            f"{Path(path).name} is not a readable picture ({first_line(error)}): give a PNG or JPEG."
+            f"{Path(path).name} is not a readable picture ({first_line(error)}): give a PNG or "
+            "JPEG."
         ) from error
     if not upright.getbbox():
         raise InputError(

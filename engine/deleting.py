@@ -72,7 +72,8 @@ class Deleter:
             )
         ):
             raise NothingToExplain(
-                f"No pixel of the explained area is labelled {study.class_name}, so the Dice says nothing."
+                f"No pixel of the explained area is labelled {study.class_name}, so the Dice says "
+                "nothing."
             )
         means = (inside if inside.count else outside).mean, outside.mean
         squares = Squares(study.scene.window, size, size)

@@ -203,7 +203,8 @@ def run_job(
     except (OSError, RasterioError, DataSourceError, DataLayerError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise OutputError(
-            f"The outputs could not be written ({'the disk is full' if full else first_line(error)}): "
+            "The outputs could not be written "
+            f"({'the disk is full' if full else first_line(error)}): "
             "free some space, or choose another folder."
         ) from error
     finally:

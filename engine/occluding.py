@@ -65,11 +65,9 @@ def _fill(study: Study, setting: Setting) -> fills.Fill | np.ndarray:
         from .inpainting import InpaintFill, open_inpainter
 
         return InpaintFill(open_inpainter(study.options, study.network), study.options["prompt"])
-    return {
-        "local-sample": partial(fills.local_sample, max(setting.size // 2, 1)),
-        "patch": partial(fills.patch, study.donors),
-        "shuffle": fills.shuffle,
-    }[setting.fill]
+    if setting.fill == "local-sample":
+        return partial(fills.local_sample, max(setting.size // 2, 1))
+    return partial(fills.patch, study.donors) if setting.fill == "patch" else fills.shuffle
 
 
 def _class_mean(study: Study) -> np.ndarray:

@@ -44,7 +44,7 @@ class Report:
         self, description: str, columns: int = 1, rows: int = 1, height: float = 3.4
     ) -> Iterator[Any]:
         """Yields the axes as a flat array."""
-        with matplotlib.rc_context(PLOTS):  # type: ignore[arg-type]
+        with matplotlib.rc_context(PLOTS):
             figure = Figure(
                 (9 if columns > 1 else 7.5, height * rows), dpi=110, layout="constrained"
             )
@@ -80,10 +80,6 @@ def _uri(kind: str, stored: io.BytesIO) -> str:
 def _shown(value: Any) -> str:
     if value is None:
         return "n/a"
-    return (
-        f"{value:.3g}"
-        if isinstance(value, float) and abs(value) < 999
-        else f"{value:,.0f}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 999 else f"{value:,.0f}"
+    return str(value)

@@ -6,7 +6,6 @@ import dataclasses
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -188,8 +187,7 @@ class Study:
         raise OptionError(f"The model has no class {name!r}: choose from {listed or 'numbers'}.")
 
     def _in_area(self, window: Window) -> np.ndarray:
-        assert self._area is not None
-        return self._area.read(window) > 0
+        return self._area.read(window) > 0 if self._area else np.ones(window.shape, bool)
 
     @cached_property
     def prediction(self) -> Prediction:
@@ -198,19 +196,17 @@ class Study:
     @cached_property
     def all_detections(self) -> Detections:
         """With an area, those of the tiles that touch it."""
-        wanted: Callable[[Window], bool] = lambda window: (  # noqa: E731
-            self._area is None
-            or bool(self._in_area(window.grow(128).clip(self.scene.window)).any())
-        )
+
+        def wanted(window: Window) -> bool:
+            return bool(self._in_area(window.grow(128).clip(self.scene.window)).any())
+
         return detect(self.network, self.options["confidence"], self.tasks, self.feedback, wanted)
 
     @cached_property
     def chosen(self) -> np.ndarray:
         """Which of all detections are of the chosen class and touch the area."""
         found = self.all_detections
-        chosen = np.array(
-            [not self._area or self._in_area(box).any() for box in found.windows()], bool
-        )
+        chosen = np.array([self._in_area(box).any() for box in found.windows()], bool)
         return (
             chosen if self._named_class is None else chosen & (found.classes == self._named_class)
         )
@@ -283,7 +279,7 @@ class Study:
             area = np.zeros(window.shape, bool)
             for around, mask in patches:
                 if (part := window.clip(around)).area:
-                    area[part.index(window)] |= mask[part.index(around)]
+                    area[part.index_in(window)] |= mask[part.index_in(around)]
             return area
 
         return read
@@ -295,4 +291,4 @@ class Study:
         if not point.clip(around).area:
             return point, np.zeros((1, 1), bool)
         labels = ndimage.label(self.positive(around), np.ones((3, 3)))[0]
-        return around, (labels == labels[point.index(around)]) & (labels > 0)
+        return around, (labels == labels[point.index_in(around)]) & (labels > 0)

@@ -24,8 +24,12 @@ ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "neg", "getitem
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
 SIZE_OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"_operator.{name}": getattr(operator, name) for name in ARITHMETIC + COMPARISONS},
-    "torch.sym_max": max, "torch.sym_min": min, "torch.sym_float": float,
-    "torch.sym_int": int, "math.trunc": int, "torch.sym_not": operator.not_,
+    "torch.sym_max": max,
+    "torch.sym_min": min,
+    "torch.sym_float": float,
+    "torch.sym_int": int,
+    "math.trunc": int,
+    "torch.sym_not": operator.not_,
 }
 NOT_ARITHMETIC = {"from_file", "save", "_print", "warn"}
 
@@ -38,7 +42,8 @@ class ExportedProgram(torch.nn.Module):
             root = archive.namelist()[0].split("/")[0]
             module = json.loads(archive.read(f"{root}/models/model.json"))["graph_module"]
             stored = _tensors(archive, root, "weights") | _tensors(archive, root, "constants")
-        self._graph, self._weights, images = module["graph"], [], []
+        self._graph, images = module["graph"], []
+        self._weights: list[str] = []
         for spec in module["signature"]["input_specs"]:
             ((kind, entry),) = spec.items()
             if kind == "user_input":

@@ -28,7 +28,7 @@ class Node:
     inputs: list[str]
     output: str
     attrs: dict[str, Any] = field(default_factory=dict)
-    proto: onnx.NodeProto | None = None
+    proto: onnx.NodeProto = field(default_factory=onnx.NodeProto)
 
 
 @dataclass
@@ -155,7 +155,7 @@ def _spell_out(node: Node, graph: Graph) -> Node:
     if node.op in ("Resize", "Upsample"):
         return replace(node, op="Resize", inputs=node.inputs[:1], attrs=_resizing(node, graph))
     if node.op in ("Slice", "Split"):
-        attrs = {"index": _slices(node, graph)}
+        attrs: dict[str, Any] = {"index": _slices(node, graph)}
         return replace(node, op="Slice", inputs=node.inputs[:1], attrs=attrs)
     if node.op == "Pad":
         pads, mode = graph.argument(node, 1, "pads"), node.attrs.get("mode", "constant")
@@ -187,7 +187,6 @@ def _spell_out(node: Node, graph: Graph) -> Node:
 
 def _sliding_settings(node: Node, graph: Graph) -> dict[str, Any]:
     before, after = graph.shapes[node.inputs[0]][2:], graph.shapes[node.output][2:]
-    assert node.proto is not None
     if len(before) != 2 or node.output != node.proto.output[0]:
         raise NotImplementedError
     attrs = {"strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4, "group": 1, **node.attrs}
@@ -236,7 +235,6 @@ def _slices(node: Node, graph: Graph) -> tuple[slice, ...]:
     shape = graph.shapes[node.inputs[0]]
     index = [slice(0, size, 1) for size in shape]
     if node.op == "Split":
-        assert node.proto is not None
         axis, outputs = node.attrs.get("axis", 0), list(node.proto.output)
         start = sum(graph.shapes[name][axis] for name in outputs[: outputs.index(node.output)])
         index[axis] = slice(start, start + graph.shapes[node.output][axis], 1)

@@ -144,7 +144,8 @@ class Model:
             return ["background", *names]
         if names and len(names) != count:
             raise ModelError(
-                f"The card names {len(names)} classes and the model gives {count}: correct the names."
+                f"The card names {len(names)} classes and the model gives {count}: correct the "
+                "names."
             )
         return names or [
             f"{'output' if self.task == 'regression' else 'class'} {i}" for i in range(count)

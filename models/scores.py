@@ -112,7 +112,8 @@ class DetectionScore:
         return self.values(output).sum()
 
     def drops(self, before: Tensor, after: Tensor | Patch, regions: Patch) -> Tensor:
-        assert isinstance(after, Tensor)
+        if isinstance(after, Patch):
+            raise TypeError("A table of boxes has no windows.")
         if self._known is None or self._known[0] is not before:
             self._known = before, self.values(before)
         return self._known[1] - self.values(after)

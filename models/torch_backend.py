@@ -84,7 +84,7 @@ def export_onnx(
             (torch.zeros(shape, device=device),),
             stored,
             dynamo=False,
-            opset_version=17,  # type: ignore[arg-type]
+            opset_version=17,
             input_names=["image"],
             output_names=["output"],
             dynamic_axes=axes,

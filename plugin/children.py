@@ -1,4 +1,4 @@
-"""Child processes that are free of QGIS's environment, and whose output is read without blocking."""
+"""Child processes free of QGIS's environment, whose output is read without blocking."""
 
 from __future__ import annotations
 

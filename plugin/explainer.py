@@ -157,7 +157,8 @@ class Explainer:
 
     def keep(self) -> None:
         """A copy beside the project, if it has been saved; else a temporary layer."""
-        assert self.overlay.layer is not None
+        if self.overlay.layer is None:
+            return
         project, path = QgsProject.instance(), Path(self.overlay.layer.source())
         if project.absolutePath() and os.access(project.absolutePath(), os.W_OK):
             home = Path(project.absolutePath()) / "whymap" / path.parent.name

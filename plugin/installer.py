@@ -38,7 +38,7 @@ def sizes(parts: list[str]) -> tuple[float, float]:
 
 
 def torch_source(build: str, platform: str, environment: Mapping[str, str]) -> list[str]:
-    """PyPI's PyTorch has CUDA on Linux only. A mirror or backend that the user set is left alone."""
+    """PyPI's PyTorch has CUDA on Linux only. The user's own mirror or backend is left alone."""
     if MIRROR_VARIABLES & environment.keys():
         return []
     if build == "cuda":
@@ -82,6 +82,7 @@ class Installer:
         environment = {
             **clean_environment(),
             **self.network,
+            "UV_SYSTEM_CERTS": "true",  # so that a company's proxy is trusted as Windows trusts it
             "UV_CACHE_DIR": str(folder / "cache"),
             "UV_PYTHON_INSTALL_DIR": str(folder / "python"),
         }
@@ -90,8 +91,8 @@ class Installer:
         # The Python inside a Windows or macOS QGIS needs QGIS's libraries, and goes when it does.
         usable = sys.platform == "linux" and host and (3, 11) <= sys.version_info < (3, 15)
         base = [str(host)] if usable else ["3.12", "--managed-python"]
-        self._run([uv, "venv", "--native-tls", str(folder / "env"), "--python", *base], environment)
-        command = [uv, "pip", "install", "--native-tls", "--python", str(python)]
+        self._run([uv, "venv", str(folder / "env"), "--python", *base], environment)
+        command = [uv, "pip", "install", "--python", str(python)]
         command += torch_source(self.build, sys.platform, environment)
         for name in ("engine", self.build, *self.extras):
             command += ["-r", str(REQUIREMENTS / f"{name}.txt")]
@@ -121,7 +122,7 @@ class Installer:
             )
         # --target keeps pip away from QGIS's packages. QGIS's Python needs QGIS's variables.
         options = ["--only-binary", ":all:", "--no-cache-dir", "--target", str(folder / "uv")]
-        pip = [str(host), "-m", "pip", "install", *options, "uv>=0.8"]
+        pip = [str(host), "-m", "pip", "install", *options, "uv>=0.11"]
         self._run(pip, {**os.environ, **self.network})
         return str(next(p for p in (folder / "uv").glob("*/uv*") if p.name in ("uv", "uv.exe")))
 

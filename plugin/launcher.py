@@ -52,7 +52,7 @@ class Engine:
         is_cancelled: Callable[[], bool],
         patience: float = 1.0,
     ) -> Event:
-        """The job's result. A cancelled job is asked to end, and killed after `patience` seconds."""
+        """The job's result. A cancelled job is asked to end, and killed after `patience` s."""
         token, deadline = uuid.uuid4().hex, math.inf
         cancel_file = Path(tempfile.gettempdir()) / f"whymap-cancel-{token}"
         answer: Event = {}
@@ -102,7 +102,8 @@ class Engine:
         if code in KILLED:
             return (
                 "The engine was killed, most likely for lack of memory: close other programs, or "
-                "choose a smaller tile size. Running the job again goes on from its finished blocks."
+                "choose a smaller tile size. Running the job again goes on from its finished "
+                "blocks."
             )
         said = next((f": {line.strip()}" for line in reversed(last_words) if line.strip()), "")
         return f"The engine stopped (exit code {code}{said}): see Plugins > Whymap > Set up."

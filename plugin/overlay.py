@@ -19,7 +19,7 @@ class Overlay(QgsMapCanvasItem):
         self.updatePosition()
 
     def updatePosition(self) -> None:
-        """The canvas calls this whenever its view changes. The layer is small, so it draws at once."""
+        """The canvas calls this when its view changes. The layer is small, so it draws at once."""
         self.prepareGeometryChange()
         self._image = QImage()
         if self.layer:

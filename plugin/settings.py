@@ -37,7 +37,8 @@ def engine_python() -> str:
     if not has_engine():
         raise WhymapError(
             tr(
-                "Whymap's engine is not set up: open Plugins > Whymap > Set up, or run whymap:setup."
+                "Whymap's engine is not set up: open Plugins > Whymap > Set up, or run "
+                "whymap:setup."
             )
         )
     return chosen_python() or str(installed_python(engine_home()))

@@ -6,11 +6,11 @@ import html
 from typing import Any
 
 from qgis import core
+from qgis.core import QgsProcessingParameterDefinition as Definition
 
 from ..catalog.declarations import Output, Parameter
 from ..plugin.assets import tr
 
-Definition = core.QgsProcessingParameterDefinition
 FOLDER, MASK = "_FOLDER", "_MASK"  # companions, for what one widget cannot offer
 WRAPPER = f"{__name__.rsplit('.', 2)[0]}.plugin.model_wrapper.ModelWrapper"
 FILE_FILTERS = {"html": "HTML", "csv": "CSV", "json": "JSON", "onnx": "ONNX"}

@@ -105,7 +105,7 @@ class Values:
         return partial(sources.shapes_file, source)
 
     def vector_files(self) -> list[str]:
-        """The engine sees only copies of these, so it cannot tell if an output would replace one."""
+        """The engine sees only copies of these, so it cannot protect them."""
         values = self._listed("AREA") + self._listed("LABELS")
         values = [
             getattr(getattr(v, "source", None), "staticValue", lambda v=v: v)() for v in values

@@ -58,7 +58,8 @@ def parameters_of(algorithm: str, *names: str) -> list[Any]:
 def main() -> None:
     build(
         "Flood workflow",
-        "Maps water in a Sentinel-1 scene, explains the map by occlusion, and tests the explanation.",
+        "Maps water in a Sentinel-1 scene, explains the map by occlusion, and tests the "
+        "explanation.",
         parameters_of("faithfulness", "INPUT", "MODEL", "STACK", "LABELS"),
         [
             ("predict", {}, ["CLASSES"]),
@@ -72,7 +73,8 @@ def main() -> None:
     )
     build(
         "Seal workflow",
-        "Finds the seals in an orthomosaic, explains each one, and removes them to see what changes.",
+        "Finds the seals in an orthomosaic, explains each one, and removes them to see what "
+        "changes.",
         parameters_of("detect", "INPUT", "MODEL", "CONFIDENCE"),
         [
             ("detect", {}, ["DETECTIONS"]),

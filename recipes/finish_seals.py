@@ -33,7 +33,8 @@ CARD = Card(
     classes=["seal"],
     iou=0.5,
     description="Harbour seals on glacier ice, seen from a drone and about 80 px long. It has seen "
-    "849 tiles from one fjord, nearly all with a seal, so expect false detections on rock and land.",
+    "849 tiles from one fjord, nearly all with a seal, so expect false detections on rock and "
+    "land.",
     credit="Trained on Glacier Bay tiles labelled by Duke University's Marine Robotics and Remote "
     "Sensing Lab (CC BY-SA 4.0). The architecture is Ultralytics' YOLOv8.",
     license="AGPL-3.0",

@@ -1,4 +1,4 @@
-"""Run inside QGIS. WHYMAP_MAPS is {stem: {title: file}}, bottom layer first; each gets a project and a PNG."""
+"""Run inside QGIS: a project and a PNG for each {stem: {title: file}} in WHYMAP_MAPS."""
 
 import json
 import os

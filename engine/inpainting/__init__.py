@@ -61,7 +61,7 @@ class InpaintFill:
         self, scene: Scene, region: Region, block: Block, rng: np.random.Generator
     ) -> np.ndarray:
         window = surroundings(self.inpainter, region.window, scene.window)
-        hole, index = np.zeros(window.shape, bool), region.window.index(window)
+        hole, index = np.zeros(window.shape, bool), region.window.index_in(window)
         hole[index] = region.mask & block.valid
         seed = int(rng.integers(2**31))
         return self.inpainter.paint(scene.read(window), hole, self.prompt or REMOVE, seed)[index]

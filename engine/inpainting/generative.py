@@ -127,7 +127,8 @@ class LamaInpainter:
             if not path.exists():
                 from huggingface_hub import hf_hub_download
 
-                path = Path(hf_hub_download(source, LAMA_FILE))
+                # The user names the repository, so no revision can be pinned.
+                path = Path(hf_hub_download(source, LAMA_FILE))  # nosec B615
             self._session = open_session(
                 (path / LAMA_FILE if path.is_dir() else path).read_bytes(), device
             )

@@ -88,7 +88,7 @@ def _quilt(
 def _next_place(
     grey: np.ndarray, trust: np.ndarray, todo: np.ndarray, radius: int
 ) -> tuple[int, int]:
-    """The pixel of the hole's rim with most known around it; edges go first, so that they run on."""
+    """The rim's pixel with most known around it; edges go first, so that they run on."""
     rows, columns = ndimage.find_objects(todo.astype(np.uint8))[0]
     near = Window(rows.start, columns.start, rows.stop, columns.stop).grow(radius)
     grey, trust, todo = grey[near.slices], trust[near.slices], todo[near.slices]
@@ -108,7 +108,7 @@ def _next_place(
 def _blend(
     pixels: np.ndarray, hole: np.ndarray, known: np.ndarray, sources: np.ndarray
 ) -> np.ndarray:
-    """Poisson blending with each pixel's gradients as they were at its source, so no seam is left."""
+    """Poisson blending with each pixel's gradients as at its source, so no seam is left."""
     places, count = np.array(np.nonzero(hole)), int(hole.sum())
     limit = np.array(hole.shape)[:, None] - 1
     number = np.full(hole.shape, -1)

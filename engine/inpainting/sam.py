@@ -17,8 +17,9 @@ class Sam:
         with loading(f"SAM ({weights})"):
             import transformers
 
-            second = "sam2" in transformers.AutoConfig.from_pretrained(weights).model_type
-            family = "Sam2" if second else "Sam"
+            # The user names the repository, so no revision can be pinned. No code is taken from it.
+            config = transformers.AutoConfig.from_pretrained(weights)  # nosec B615
+            family = "Sam2" if "sam2" in config.model_type else "Sam"
             model = getattr(transformers, f"{family}Model").from_pretrained(
                 weights, use_safetensors=True
             )

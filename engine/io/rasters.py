@@ -30,7 +30,7 @@ class RasterFile:
     """`source` is a path, or what a QGIS layer adds to one: {path, crs, nodata, file_nodata}."""
 
     def __init__(self, source: str | dict[str, Any]) -> None:
-        self.source = source if isinstance(source, dict) else {"path": str(source)}
+        self.source: dict[str, Any] = source if isinstance(source, dict) else {"path": str(source)}
         self.path: str = self.source["path"]
         self.name = re.split(r"[/\\]", self.path)[-1]
         try:
@@ -68,7 +68,8 @@ class RasterFile:
                 missing |= dataset.read_masks(indexes[0], window=area) == 0
         except RasterioError as error:
             raise InputError(
-                f"{self.name} is damaged ({first_line(error.__cause__ or error)}): get a fresh copy."
+                f"{self.name} is damaged ({first_line(error.__cause__ or error)}): get a fresh "
+                "copy."
             ) from error
         for plane, flagged, index in zip(stored, missing, indexes, strict=True):
             ranges = list(self.source.get("nodata", {}).get(str(index), []))

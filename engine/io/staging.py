@@ -87,7 +87,8 @@ class Staging:
                 target.replace(source)
             if isinstance(error, OSError):
                 raise OutputError(
-                    f"Cannot replace {destination} ({error.strerror}): close it, or choose another name."
+                    f"Cannot replace {destination} ({error.strerror}): close it, or choose "
+                    "another name."
                 ) from error
             raise
 

@@ -70,7 +70,8 @@ def radar_units(bands: list[Band], sample: np.ndarray, names: list[str] | None =
     known = middle[~np.isnan(middle)]
     if any(band.dtype.kind == "u" for band in bands) or (known > 5).any():
         raise InputError(
-            f"{where} holds uncalibrated or display values, not backscatter: calibrate it to sigma0 "
+            f"{where} holds uncalibrated or display values, not backscatter: calibrate it to "
+            "sigma0 "
             "(in SNAP: Radar > Radiometric > Calibrate), or download an RTC product."
         )
     if (known < -60).any():

@@ -149,7 +149,8 @@ def _write_report(
         steps = ", ".join(f"{step:.3g}" for step in nudge.step)
         report.section(
             "Macro-features",
-            f"A feature is a cell of {study.options['cell']} px, and one step is {steps} in the model's units. A positive drop means that the score falls.",
+            f"A feature is a cell of {study.options['cell']} px, and one step is {steps} in the "
+            "model's units. A positive drop means that the score falls.",
         )
         report.table(rows)
         with report.figure("Response curves and embedded points", columns=2, height=4) as (

@@ -23,7 +23,7 @@ from ..reports import Report
 from ..study import NothingToExplain, Study
 
 MAX_SETTINGS = 200
-PAPER = {
+PAPER: dict[str, Any] = {
     "shapes": ["square", "tiles", "superpixel"],
     "sizes": [8, 32, 128],
     "fills": list(FILLS[:5]),
@@ -159,9 +159,15 @@ def _conclusion(
             if middle > 0.3
             else "disagree"
         )
-        text = f"The {count} settings {verdict}: their median rank correlation is {middle:.2f}, and the lowest {min(correlations):.2f}."
+        text = (
+            f"The {count} settings {verdict}: their median rank correlation is {middle:.2f}, and "
+            f"the lowest {min(correlations):.2f}."
+        )
     if ranked:
-        text += f" The most faithful here is {ranked[0]}, with an AUC of {aucs[ranked[0]]:.3f} against {aucs[RANDOM]:.3f} in random order."
+        text += (
+            f" The most faithful here is {ranked[0]}, with an AUC of {aucs[ranked[0]]:.3f} "
+            f"against {aucs[RANDOM]:.3f} in random order."
+        )
     return text
 
 
@@ -175,7 +181,8 @@ def _describe(
 ) -> None:
     report.section(
         "Settings",
-        "A lower AUC is more faithful. The means are of relevance inside the explained area, within 8 px of its edge, and outside it.",
+        "A lower AUC is more faithful. The means are of relevance inside the explained area, "
+        "within 8 px of its edge, and outside it.",
     )
     hidden = set(Setting._fields)
     report.table(
@@ -207,7 +214,8 @@ def _describe(
         _plot_pairs(report, findings)
     report.section(
         "Relevance and the shoreline",
-        "Darker cells hold more pixels, and the orange line is the mean. Each map is divided by its own 95th percentile, so that sizes can be pooled.",
+        "Darker cells hold more pixels, and the orange line is the mean. Each map is divided by "
+        "its own 95th percentile, so that sizes can be pooled.",
     )
     with report.figure(
         "Histograms per fill", min(len(by_fill), 3), -(-len(by_fill) // 3), 2.9
@@ -227,7 +235,8 @@ def _plot_pairs(report: Report, findings: Findings) -> None:
         ] = row
     report.section(
         "Agreement of pairs",
-        "The top overlap is the share of one map's most relevant tenth that is also in the other's. Columns are in the order of the rows.",
+        "The top overlap is the share of one map's most relevant tenth that is also in the "
+        "other's. Columns are in the order of the rows.",
     )
     with report.figure("Agreement matrices", 3, height=max(3, 0.12 * len(names))) as panels:
         for index, (axes, name) in enumerate(zip(panels, AGREEMENT, strict=True)):

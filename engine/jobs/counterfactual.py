@@ -114,10 +114,15 @@ def _conclude(job: Job, rows: list[dict[str, Any]], without_sham: int) -> None:
     )
     control = "There was no animal-free place for a sham edit."
     if record["sham_flip_rate"] is not None:
-        control = f"The sham edit ends {record['sham_detection_flip_rate']:.0%} and lowers it by {record['sham_detection_confidence_drop']:.2f}."
+        control = (
+            f"The sham edit ends {record['sham_detection_flip_rate']:.0%} and lowers it by "
+            f"{record['sham_detection_confidence_drop']:.2f}."
+        )
     job.conclude(
-        f"{verb[job.options['edit']]} ends {record['detection_flip_rate']:.0%} of the {record['count']} edited "
-        f"detections, and lowers their confidence by {record['detection_confidence_drop']:.2f} on average. {control}"
+        f"{verb[job.options['edit']]} ends {record['detection_flip_rate']:.0%} of the "
+        f"{record['count']} edited "
+        f"detections, and lowers their confidence by {record['detection_confidence_drop']:.2f} on "
+        f"average. {control}"
     )
 
 
@@ -205,13 +210,16 @@ def _write_report(study: Study, rows: list[dict[str, Any]], gallery: Gallery) ->
     if rows:
         report.section(
             "Effect",
-            "An image is a tile that held an edited detection, and it flips if no detection is left in it. "
-            "The sham makes the same edit nearby, where there is no animal: its effect is the edit's own.",
+            "An image is a tile that held an edited detection, and it flips if no detection is "
+            "left in it. "
+            "The sham makes the same edit nearby, where there is no animal: its effect is the "
+            "edit's own.",
         )
         report.table(rows)
         report.section(
             "Edits",
-            f"Up to {PICTURES} are shown. Record whether each is plausible in the counterfactuals layer.",
+            f"Up to {PICTURES} are shown. Record whether each is plausible in the counterfactuals "
+            "layer.",
         )
     for caption, pictures in gallery[:PICTURES]:
         report.pictures(caption, pictures)

@@ -44,7 +44,8 @@ def run(job: Job) -> None:
     report.section(
         "Deletion curve",
         f"Squares are deleted one after another, and the model's {deleter.measure}"
-        f"{against if deleter.measure == 'dice' else ''} is measured each time. A faithful map makes it fall early. "
+        f"{against if deleter.measure == 'dice' else ''} is measured each time. A faithful map "
+        "makes it fall early. "
         f"The grey band spans {RANDOM_ORDERS} random orders.",
     )
     with report.figure("Deletion curves", height=4) as (axes,):
@@ -77,4 +78,7 @@ def _verdict(job: Job, best: Curve, random: list[Curve]) -> str:
         if lead < -noise
         else "is not clearly better than chance"
     )
-    return f"This map {verdict}: deleting in its order gives an AUC of {best.auc:.3f}, against {np.mean(areas):.3f} in random order (lower is better)."
+    return (
+        f"This map {verdict}: deleting in its order gives an AUC of {best.auc:.3f}, against "
+        f"{np.mean(areas):.3f} in random order (lower is better)."
+    )

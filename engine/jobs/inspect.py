@@ -66,7 +66,7 @@ def _incremental(model: Model) -> dict[str, Any]:
     )
     return {
         **facts,
-        "incremental_runner": f"{verdict}; an edit of {patch} px takes {share:.0%} of a {size[0]} px pass",
+        "incremental_runner": f"{verdict}; {patch} px take {share:.0%} of a {size[0]} px pass",
         "gradients": f"none, because of {', '.join(foreign)}"
         if foreign
         else "yes, so fast mode applies",

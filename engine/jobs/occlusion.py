@@ -73,14 +73,11 @@ def _write_relevance(study: Study, regions: Regions, effects: Effects) -> None:
 
 def _pixel_areas(study: Study, regions: Regions, wanted: np.ndarray) -> np.ndarray | None:
     """In m², at each region's centre; None for a raster that is not on the ground."""
-    if study.grid.ground_size(np.zeros((1, 2))) is None:
-        return None
     found = np.zeros(regions.count)
     for ids, boxes in region_boxes(regions, wanted, None):
         size = study.grid.ground_size((boxes[:, 1::-1] + boxes[:, :1:-1]) / 2 - 0.5)
-        assert size is not None
-        found[ids] = size[2]
-    return found
+        found[ids] = size[2] if size else np.nan
+    return found if study.grid.ground_size(np.zeros((1, 2))) else None
 
 
 def _strongest(
@@ -101,7 +98,7 @@ def _strongest(
 
 
 def _outside_shares(study: Study, effects: Effects) -> np.ndarray:
-    """Of each detection's absolute relevance; a region counts by how much of it is outside the box."""
+    """Of each detection's absolute relevance; a region counts by its part outside the box."""
     shares = np.full(len(study.detections), np.nan)
     for index, (boxes, drops) in effects.details.items():
         inside = areas(overlap(boxes, study.detections.boxes[index, [1, 0, 3, 2]])) / areas(boxes)

@@ -156,7 +156,10 @@ def _conclusion(job: Job, count: int, usable: int, pooled: dict[int, Findings]) 
     empty = f" {count - usable} had nothing to explain." if count > usable else ""
     if not pooled:
         needed = max(FEWEST_CHIPS, job.options["clusters"] + 1)
-        return f"t-SNE needs at least {needed} different chips and there are {usable}, so the footprints have properties but no type.{empty}"
+        return (
+            f"t-SNE needs at least {needed} different chips and there are {usable}, so the "
+            f"footprints have properties but no type.{empty}"
+        )
     text = f"{usable} chips fall into {len(pooled)} types.{empty}"
     leads = {
         n: found.curves[RANDOM].auc - found.curves[str(SETTING)].auc
@@ -165,8 +168,14 @@ def _conclusion(job: Job, count: int, usable: int, pooled: dict[int, Findings]) 
     }
     if len(leads) > 1:
         best, worst = max(leads, key=leads.__getitem__), min(leads, key=leads.__getitem__)
-        text += f" Explanations lead chance most in type {best} (by {leads[best]:.2f} of AUC) and least in type {worst} (by {leads[worst]:.2f})."
-    return f"{text} Chips left out of the curves for unlabelled pixels: {job.record['too_unlabelled']}."
+        text += (
+            f" Explanations lead chance most in type {best} (by {leads[best]:.2f} of AUC) and "
+            f"least in type {worst} (by {leads[worst]:.2f})."
+        )
+    return (
+        f"{text} Chips left out of the curves for unlabelled pixels: "
+        f"{job.record['too_unlabelled']}."
+    )
 
 
 def _write_footprints(job: Job, chips: list[Chip], types: int) -> None:
@@ -200,7 +209,8 @@ def _write_report(job: Job, types: dict[int, list[Chip]], pooled: dict[int, Find
     if types:
         report.section(
             "Types",
-            "The means of the seven properties. Relevance is from squares of 32 px without overlap, filled with the class mean.",
+            "The means of the seven properties. Relevance is from squares of 32 px without "
+            "overlap, filled with the class mean.",
         )
         report.table(
             [

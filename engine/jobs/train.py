@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ...errors import OptionError
 from ...models.card import METADATA_KEY, Card
 from ...models.torch_backend import export_onnx, torch_device
 from ..job import Job, plain
@@ -40,6 +41,8 @@ def run(job: Job) -> None:
     )
     crop = -(-options["crop"] // 2**LEVELS) * 2**LEVELS
     trainer = Trainer(examples, options["steps"], options["width"], crop, options["seed"], device)
+    if len(weights := options["class_weights"] or [1] * trainer.classes) != trainer.classes:
+        raise OptionError(f"There are {trainer.classes} classes: give a class weight for each.")
     folder = job.checkpoints(examples.files, "unet")
     job.tasks(folder)  # which removes the checkpoint once the job has succeeded
     history = trainer.fit(
@@ -47,13 +50,21 @@ def run(job: Job) -> None:
         job.feedback.part(0.05, 0.95),
         lambda confusion: float(np.nan_to_num(_headline(overlap_scores(confusion)[0]))),
     )
+    trainer.weigh(weights)
     confusions = {piece.name: trainer.confusion(piece) for piece in examples.part("test")}
     total = sum(confusions.values(), np.zeros((trainer.classes,) * 2, int))
     iou, dice = (_headline(scores) for scores in overlap_scores(total))
-    seen = f"A U-Net of width {options['width']}, trained for {options['steps']} steps on {sizes['train']} labelled pieces."
-    scored = f"On {sizes['test']} pieces that it has not seen, its IoU is {iou:.3f} and its Dice {dice:.3f}."
+    seen = (
+        f"A U-Net of width {options['width']}, trained for {options['steps']} steps on "
+        f"{sizes['train']} labelled pieces."
+    )
+    scored = (
+        f"On {sizes['test']} pieces that it has not seen, its IoU is {iou:.3f} and its Dice "
+        f"{dice:.3f}."
+    )
     job.conclude(
-        f"{seen} {scored if confusions and iou == iou else 'No held-out data shows how good it is.'}"
+        f"{seen} "
+        f"{scored if confusions and iou == iou else 'No held-out data shows how good it is.'}"
     )
     card = dataclasses.replace(
         examples.card,
@@ -108,7 +119,8 @@ def _write_report(
     if rows:
         report.section(
             "Held-out data",
-            "The headline pools all held-out pixels and averages the classes after the first. Pieces of one scene or event resemble each other, so expect less on a new one.",
+            "The headline pools all held-out pixels and averages the classes after the first. "
+            "Pieces of one scene or event resemble each other, so expect less on a new one.",
         )
         report.table(rows[:200])
     report.section(

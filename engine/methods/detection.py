@@ -45,7 +45,7 @@ class Detections:
         """The pixels of a window that lie in a box."""
         mask = np.zeros(window.shape, bool)
         for box in self[touching(self.boxes, window)].windows():
-            mask[box.clip(window).index(window)] = True
+            mask[box.clip(window).index_in(window)] = True
         return mask
 
 

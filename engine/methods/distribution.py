@@ -52,7 +52,7 @@ def signed_distance(area: np.ndarray, valid: np.ndarray) -> np.ndarray:
 def distances(area: Reader, valid: Reader, scene: Window) -> Reader:
     def read(window: Window) -> np.ndarray:
         wider = window.grow(MAX_DISTANCE).clip(scene)
-        return signed_distance(area(wider), valid(wider))[window.index(wider)]
+        return signed_distance(area(wider), valid(wider))[window.index_in(wider)]
 
     return read
 

@@ -27,7 +27,7 @@ class Mask(NamedTuple):
     def within(self, window: Window) -> np.ndarray:
         found, part = np.zeros(window.shape, bool), self.window.clip(window)
         if part.area:
-            found[part.index(window)] = self.values[part.index(self.window)]
+            found[part.index_in(window)] = self.values[part.index_in(self.window)]
         return found
 
     def padded(self, pixels: int, scene: Window) -> Mask:
@@ -38,7 +38,7 @@ class Mask(NamedTuple):
         """Opacity: 1 on the mask, fading to 0 within FEATHER_REACH of it."""
         hard = self.within(window.grow(FEATHER_REACH)).astype(np.float32)
         soft = ndimage.gaussian_filter(hard, FEATHER, radius=FEATHER_REACH)
-        return np.asarray(np.maximum(hard, soft)[window.index(window.grow(FEATHER_REACH))])
+        return np.asarray(np.maximum(hard, soft)[window.index_in(window.grow(FEATHER_REACH))])
 
 
 class MaskSet:
@@ -73,7 +73,9 @@ class EditedScene(Scene):
         self._layers.append(layer)
 
     def paste(self, window: Window, pixels: np.ndarray, opacity: np.ndarray) -> None:
-        self.lay(window, lambda part: (pixels[part.index(window)], opacity[part.index(window)]))
+        self.lay(
+            window, lambda part: (pixels[part.index_in(window)], opacity[part.index_in(window)])
+        )
 
     def touches(self, window: Window) -> bool:
         return any(edited.clip(window).area for edited in self.windows)
@@ -84,8 +86,8 @@ class EditedScene(Scene):
             if (part := edited.clip(window)).area:
                 pixels, opacity = layer(part)
                 old, opacity = (
-                    block.pixels[part.index(window)],
-                    opacity * block.valid[part.index(window)],
+                    block.pixels[part.index_in(window)],
+                    opacity * block.valid[part.index_in(window)],
                 )
                 new = old + (pixels - old) * opacity
                 new = np.round(new / self._step) * self._step if self._step else new
@@ -120,7 +122,9 @@ class Painter:
                 Block(pixels, usable), valid & (opacity > 0), self.prompt, self.seed
             )
             edited.paste(
-                reach, painted[reach.index(window)].copy(), opacity[reach.index(window)].copy()
+                reach,
+                painted[reach.index_in(window)].copy(),
+                opacity[reach.index_in(window)].copy(),
             )
             if self.cut_outs:
                 edited.paste(mask.window, *_fitted(self.cut_outs[index % len(self.cut_outs)], mask))
@@ -151,7 +155,7 @@ def _fitted(cut_out: Image.Image, mask: Mask) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mirrored(picture: np.ndarray, window: Window) -> np.ndarray:
-    """A window of the picture repeated in mirror image, so that it covers any area without a seam."""
+    """A window of the picture repeated in mirror image, to cover any area without a seam."""
     for axis in (0, 1):
         length = picture.shape[1 + axis]
         places = np.arange(window[axis], window[axis + 2]) % (2 * length)

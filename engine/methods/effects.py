@@ -127,15 +127,16 @@ class Experiment:
         boxes: np.ndarray,
         index: int,
     ) -> Edit:
-        """The whole region is perturbed and then cut to the tile, so all tiles see the same edit."""
+        """The whole region is perturbed and then cut, so that all tiles see the same edit."""
         which, variant = divmod(index, self.perturbation.variants)
         region_id, box = int(ids[which]), Window(*boxes[which].tolist())
         region, block = Region(region_id, box, self.regions.mask(region_id, box)), scene.read(box)
         block.pixels[:] = self.perturbation(scene, region, block, variant)
         seen = box.clip(tile)
-        mask = (region.mask & block.valid)[seen.index(box)]
+        mask = (region.mask & block.valid)[seen.index_in(box)]
         change = (
-            self.target.network.scaled(block.pixels[seen.index(box)]) - inputs[seen.index(tile)]
+            self.target.network.scaled(block.pixels[seen.index_in(box)])
+            - inputs[seen.index_in(tile)]
         )
         return Edit(seen.relative_to(tile), change * mask, mask)
 

@@ -58,7 +58,7 @@ def patch(
     shape, needed = np.array(region.window.shape), region.mask & block.valid
     best, best_cover = None, 0
     for _ in range(PATCH_ATTEMPTS):
-        source = donors[rng.integers(len(donors))] if donors else scene
+        source = donors[int(rng.integers(len(donors)))] if donors else scene
         room = np.array(source.window.shape) - shape
         if room.min() < 0:
             continue

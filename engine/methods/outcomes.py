@@ -46,7 +46,7 @@ class Outcome:
         )
 
     def summary(self, tiles: list[Tile]) -> dict[str, Any]:
-        """An image is a tile that held an edited detection. Animals not edited do not count in it."""
+        """An image is a tile that held an edited detection. Other animals do not count in it."""
         edited, after = self.before[self.chosen], self.confidence[self.chosen]
         centres = (self.new.boxes[:, :2] + self.new.boxes[:, 2:]) / 2
         tops = []

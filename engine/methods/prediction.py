@@ -43,7 +43,7 @@ def tile_values(network: TiledModel, tile: Tile, output: np.ndarray) -> np.ndarr
 
 def _predict_tile(network: TiledModel, tile: Tile, advance: Callable[[float], None]) -> Arrays:
     block = network.scene.read(tile.window)
-    valid = block.valid[tile.core.index(tile.window)]
+    valid = block.valid[tile.core.index_in(tile.window)]
     if valid.any():
         values = tile_values(
             network, tile, network.model.run(network.network_input(block)[None])[0]

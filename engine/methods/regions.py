@@ -196,8 +196,8 @@ class Superpixels:
         ids = np.full(window.shape, -1, np.int32)
         for index in self._blocks(window):
             part = window.clip(self._block(index))
-            labels = self._labels(index)[part.index(self._block(index))]
-            ids[part.index(window)] = np.where(labels < 0, -1, labels + index * self._per_block)
+            labels = self._labels(index)[part.index_in(self._block(index))]
+            ids[part.index_in(window)] = np.where(labels < 0, -1, labels + index * self._per_block)
         return ids
 
     def touching(self, window: Window) -> tuple[np.ndarray, np.ndarray]:

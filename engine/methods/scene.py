@@ -39,7 +39,7 @@ class Scene:
             np.zeros((self.bands, *window.shape), np.float32), np.zeros(window.shape, bool)
         )
         if inside.area:
-            index = inside.index(window)
+            index = inside.index_in(window)
             block.pixels[index], block.valid[index] = self.read_inside(inside)
         return block
 
@@ -65,7 +65,7 @@ class BufferedScene(Scene):
     def read_inside(self, window: Window) -> Block:
         if window.clip(self._held) != window:
             return self._scene.read_inside(window)
-        index = window.index(self._held)
+        index = window.index_in(self._held)
         return Block(self._block.pixels[index].copy(), self._block.valid[index].copy())
 
 
@@ -93,7 +93,7 @@ class ResampledScene(Scene):
         source = Window(top, left, top + rows.shape[1], left + columns.shape[1])
         block = self._scene.read(source)
         *sums, weight = (rows @ band @ columns.T for band in (*block.pixels, block.valid * 1.0))
-        valid = read_nearest(lambda part: block.valid[part.index(source)], old, new, window)
+        valid = read_nearest(lambda part: block.valid[part.index_in(source)], old, new, window)
         pixels = np.where(valid, np.stack(sums) / np.maximum(weight, 1e-12), 0)
         return Block(pixels.astype(np.float32), valid)
 
@@ -125,7 +125,7 @@ def read_padded(read: Reader, bounds: Window, window: Window) -> np.ndarray:
     inside = window.clip(bounds)
     values = read(inside)
     padded = np.zeros(window.shape, values.dtype)
-    padded[inside.index(window)] = values
+    padded[inside.index_in(window)] = values
     return padded
 
 

@@ -93,7 +93,8 @@ def connect(address: str) -> Any:
         raise OptionError("A scheduler needs Dask: install Whymap's cluster extra.") from error
     except (OSError, ValueError) as error:
         raise OptionError(
-            f"No Dask scheduler answers at {address} ({first_line(error)}): start one, or leave it out."
+            f"No Dask scheduler answers at {address} ({first_line(error)}): start one, or leave "
+            "it out."
         ) from error
 
 

@@ -63,7 +63,8 @@ def gather(job: Job) -> Examples:
     present = sum((piece.counts for piece in examples.pieces), np.zeros(MAX_CLASSES, int))
     if np.count_nonzero(present) < 2:
         raise InputError(
-            "The labels show fewer than two classes where the images have data: check that they overlap, and number the classes from 0."
+            "The labels show fewer than two classes where the images have data: check that they "
+            "overlap, and number the classes from 0."
         )
     count = int(np.flatnonzero(present)[-1]) + 1
     default = (
@@ -91,7 +92,7 @@ def _sources(options: dict[str, Any]) -> tuple[list[Any], list[Any], dict[str, s
             )
         images = rasters_in(options["input"])
         return images, paired_labels(images, options["labels"]), None
-    listed = {}
+    listed: dict[str, str] = {}
     for name, part in LISTS.items():
         for path in folder.rglob(f"flood_{name}_data.csv"):
             rows = csv.reader(path.read_text("utf-8-sig", "replace").splitlines())
@@ -146,7 +147,8 @@ def _add_pieces(job: Job, examples: Examples, image: Any, label: Any, whole: boo
         classes = np.where(valid & (classes >= 0) & (classes != 255), classes, UNLABELLED)
         if (classes % 1).any() or classes.max() >= MAX_CLASSES:
             raise InputError(
-                f"{stem_of(label)} does not hold class numbers from 0 to {MAX_CLASSES - 1}: renumber it."
+                f"{stem_of(label)} does not hold class numbers from 0 to {MAX_CLASSES - 1}: "
+                "renumber it."
             )
         if (classes >= 0).any():
             file = job.staging.scratch / f"example{len(examples.pieces)}.npy"

@@ -48,7 +48,7 @@ class Trainer:
         with torch.random.fork_rng([]):
             torch.manual_seed(self.seed)
             self.network = UNet(self.examples.channels, self.classes, self.width)
-        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(self.device, memory_format=torch.channels_last)
 
     def _normalised(self, piece: np.ndarray) -> np.ndarray:
         pixels = (piece[:-1] - self.mean[:, None, None]) / self.std[:, None, None]
@@ -70,9 +70,9 @@ class Trainer:
         part = piece[:, top : top + self.crop, left : left + self.crop]
         crop = np.full((len(piece), self.crop, self.crop), np.nan, np.float32)
         crop[:, : part.shape[1], : part.shape[2]] = part
-        crop = np.rot90(crop[..., :: rng.choice([1, -1])], rng.integers(4), (1, 2))
+        crop = np.rot90(crop[..., :: rng.choice([1, -1])], int(rng.integers(4)), (1, 2))
         self._vary_water(crop, rng)
-        # Scenes differ in calibration and light, so the overall level must not be learnt too exactly.
+        # Scenes differ in calibration and light, so their level must not be learnt too exactly.
         shift = rng.normal(0, 0.2) + rng.normal(0, 0.15, (len(crop) - 1, 1, 1))
         pixels = self._normalised(crop) * rng.uniform(0.9, 1.1) + shift
         return np.nan_to_num(pixels).astype(np.float32), np.nan_to_num(
@@ -103,6 +103,10 @@ class Trainer:
             F.cross_entropy(logits, labels, ignore_index=UNLABELLED) + 1 - dice.mean()
         )
         return loss
+
+    def weigh(self, weights: list[float]) -> None:
+        """Multiply each class's odds by its weight."""
+        self.network.head.bias.data += torch.tensor(weights, device=self.device).log()
 
     def confusion(self, example: Example) -> np.ndarray:
         """Pixel counts, [labelled class, predicted class]."""
@@ -139,7 +143,7 @@ class Trainer:
             )
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
             network.train().zero_grad()
-            (loss := self._loss(step)).backward()  # type: ignore[no-untyped-call]
+            (loss := self._loss(step)).backward()
             optimiser.step()
             state["losses"].append(loss.item())
             if validation and (self.steps - step) % math.ceil(self.steps / VALIDATIONS) == 0:

@@ -83,7 +83,8 @@ class Activations:
         edges: Collection[tuple[Node, str]],
     ) -> dict[str | tuple[Node, str], Sheet]:
         """The score's gradient at tensors, and at tensors as seen through one node alone."""
-        graph, taps = self._program.graph, {}
+        graph = self._program.graph
+        taps: dict[tuple[Node, str], Tensor] = {}
 
         def tap(node: Node, name: str, tensor: Tensor) -> Tensor:
             if (node, name) not in edges:

@@ -19,7 +19,7 @@ WORTHWHILE_SHARE = 0.6
 def fast_drops(
     runner: IncrementalRunner, precise: Runner, boxes: np.ndarray, edit_at: EditAt, advance: Advance
 ) -> tuple[np.ndarray, int, float] | None:
-    """The drops, the margin and the estimated relative L2 error; None if exact is the better way."""
+    """The drops, the margin and the estimated relative L2 error; None if exact is better."""
 
     def only(chosen: np.ndarray, report: Advance) -> tuple[np.ndarray, EditAt, Advance]:
         return boxes[chosen], lambda index: edit_at(int(chosen[index])), report

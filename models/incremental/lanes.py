@@ -1,4 +1,4 @@
-"""Runs batches side by side on a CPU: small windows keep few cores busy, and Python runs between."""
+"""Runs batches side by side on a CPU, because one small batch cannot keep all cores busy."""
 
 from __future__ import annotations
 

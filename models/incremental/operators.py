@@ -161,7 +161,6 @@ class ForeignOperator:
     """One node in a session of its own. It takes one sample at a time and has no gradient."""
 
     def __init__(self, node: Node, graph: Graph) -> None:
-        assert node.proto is not None
         self._proto, self._output, self._opsets = node.proto, node.output, graph.opsets
         self._inputs = node.inputs
         self._session: onnxruntime.InferenceSession | None = None

@@ -47,7 +47,7 @@ class Patch:
             return self.values
         common = window.clip(self.window)
         if common == window:
-            return self.values[window.index(self.window)]
+            return self.values[window.index_in(self.window)]
         if 2 * common.area < window.area:
             values = zeros(self.values, self.values.shape[1], window)
         else:
@@ -58,7 +58,7 @@ class Patch:
                     if start < end:
                         values.narrow(2 + axis, start, end - start).zero_()
         if common.area:
-            values[common.index(window)] = self.values[common.index(self.window)]
+            values[common.index_in(window)] = self.values[common.index_in(self.window)]
         return values
 
     def take(self, window: Window) -> Tensor:
@@ -82,7 +82,9 @@ class Patch:
             placed = self.window.shift(row, column)
             inside = placed.clip(bounds)
             if inside.area:
-                whole[sample][inside.index(bounds)] += self.values[sample][inside.index(placed)]
+                whole[sample][inside.index_in(bounds)] += self.values[sample][
+                    inside.index_in(placed)
+                ]
         return whole
 
 
@@ -132,9 +134,9 @@ class Sheet:
         return cut.untyped_storage().data_ptr() == self._flat.untyped_storage().data_ptr()
 
     def dot(self, patch: Patch, skipped: Window) -> Tensor:
-        """For each sample, the sum of its values times this tensor's, outside a part of its window."""
+        """For each sample, the sum of its values times this tensor's, leaving out `skipped`."""
         wanted = np.ones(patch.window.shape, bool)
-        wanted[skipped.clip(patch.window).index(patch.window)] = False
+        wanted[skipped.clip(patch.window).index_in(patch.window)] = False
         rows, columns = np.nonzero(wanted)
         values = patch.values.permute(0, 2, 3, 1)
         values = values[:, to_device(rows, values), to_device(columns, values)]

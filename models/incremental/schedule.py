@@ -7,6 +7,7 @@ windows, counted from their anchors, and run as one dense tensor.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,8 @@ class Batch:
 
 def capped_tensors(geometry: Geometry) -> set[str]:
     """Where fast mode cuts windows: after they grow, but not before a sum, where one cut does."""
-    grown, summed = set(), set()
+    grown: set[str] = set()
+    summed: set[str] = set()
     uses = geometry.graph.uses()
     for node, footprint in geometry.footprints.items():
         if node.op == "Add":
@@ -114,7 +116,7 @@ class Scheduler:
         computed, _ = self._windows(kinds[:, :4], kinds[:, 4:])
         largest = np.ones(len(kinds), int)
         for node in self._geometry.changed_inputs:
-            size = np.prod(self._graph.shapes.get(node.output, ()))
+            size: Any = np.prod(self._graph.shapes.get(node.output, ()))
             if node.output in computed:
                 share = areas(computed[node.output]) / self._cell_count(node.output)
                 size = size * np.minimum(share, 1)
@@ -122,9 +124,9 @@ class Scheduler:
         room = (BATCH_VALUES[self._device] // largest).clip(1, MOST_SAMPLES[self._device])
         starts, kind_of = [0], kind_of.ravel()
         for index in range(1, len(boxes)):
-            size = index - starts[-1]
+            held = index - starts[-1]
             another_kind = kind_of[index] != kind_of[index - 1]
-            if size >= room[kind_of[index]] or (another_kind and 2 * size >= room[kind_of[index]]):
+            if held >= room[kind_of[index]] or (another_kind and 2 * held >= room[kind_of[index]]):
                 starts.append(index)
         return np.array(starts)
 

@@ -191,5 +191,5 @@ def _add(patches: list[Patch], window: Window) -> Tensor:
     for patch in others:
         common = patch.window.clip(window)
         if common.area:
-            total[common.index(window)].add_(patch.over(common))
+            total[common.index_in(window)].add_(patch.over(common))
     return total
