@@ -57,7 +57,7 @@ EXTENT = Parameter(
     "extent",
     "extent",
     "Where to work",
-    "xmin,ymin,xmax,ymax in the raster's CRS. The job sees nothing outside it.",
+    "The job sees nothing outside it. In the command: xmin,ymin,xmax,ymax in the raster's CRS.",
 )
 CONFIDENCE = Parameter(
     "confidence",

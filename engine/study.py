@@ -122,7 +122,11 @@ class Study:
         self.scene, self.grid = self.reading.scene, self.reading.grid
         self.network = TiledModel(self.model, self.scene)
         scaling = {"divisor": self.network.divisor, "mean": card.mean, "std": card.std}
-        steps = [f"{name} {value}" for name, value in scaling.items() if value not in (None, 1)]
+        steps = [
+            f"{name} {'/'.join(f'{number:.4g}' for number in np.ravel(value))}"
+            for name, value in scaling.items()
+            if value is not None and value != 1
+        ]
         log(f"Pixels are scaled with {', '.join(steps)}." if steps else "Pixels are not scaled.")
         job.record.setdefault("preprocessing", {**self.reading.record, **scaling})
         self._files = [path for file in files for path in file.dataset.files or [file.path]]

@@ -93,7 +93,6 @@ class Installer:
         base = [str(host)] if usable else ["3.12", "--managed-python"]
         self._run([uv, "venv", str(folder / "env"), "--python", *base], environment)
         command = [uv, "pip", "install", "--python", str(python)]
-        command += torch_source(self.build, sys.platform, environment)
         for name in ("engine", self.build, *self.extras):
             command += ["-r", str(REQUIREMENTS / f"{name}.txt")]
         free = shutil.disk_usage(folder).free
@@ -103,7 +102,16 @@ class Installer:
             text = f"Installing packages: {written:.1f} of about {gigabytes:.1f} GB"
             self._progress(0.05 + 0.85 * min(written / gigabytes, 1), text)
 
-        self._run(command, environment, measure)
+        source = torch_source(self.build, sys.platform, environment)
+        try:
+            self._run(command + source, environment, measure)
+        except WhymapError:
+            # Many networks let only PyPI through. On Linux its PyTorch is larger, but does all.
+            if not source or sys.platform != "linux":
+                raise
+            self.on_event({"log": "Trying PyPI's larger build of PyTorch instead."})
+            gigabytes = sizes(["cuda", *self.extras])[1]
+            self._run(command, environment, measure)
         for leftover in ("cache", "uv"):
             shutil.rmtree(folder / leftover, ignore_errors=True)
         self._progress(0.92, "Trying the engine")

@@ -11,6 +11,7 @@ from ..methods.scene import Block
 
 NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 LEVEL_FORGIVEN = 0.6  # of a patch's difference in mean level, since the blending removes that
+GUIDE_WEIGHT = 0.5  # without a guide, a floe's edge can run on and open water in its middle
 REUSE_PENALTY = 0.5  # against copying one spot many times, which would show as a pattern
 ROUGHNESS_WEIGHT = 3.0  # a plain squared difference prefers smooth patches, and so blurs
 
@@ -41,6 +42,18 @@ def _features(pixels: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.asarray((features - features[:, known].mean(1)[:, None, None]) * known)
 
 
+def _guide(features: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The known pixels, and between them a smooth blend of the nearest."""
+    stack = np.concatenate([features, known[None]]).astype(np.float32)
+    spread = sum(
+        ndimage.uniform_filter(ndimage.uniform_filter(stack, (1, side, side)), (1, side, side))
+        / side**2
+        for side in (9, 27, 81)
+    )
+    spread = np.asarray(spread)
+    return np.where(known, features, spread[:-1] / np.maximum(spread[-1], 1e-9))
+
+
 def _quilt(
     pixels: np.ndarray, hole: np.ndarray, known: np.ndarray, radius: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -54,7 +67,7 @@ def _quilt(
     size = [fft.next_fast_len(length, real=True) for length in shape]
     spectra = fft.rfft2(np.concatenate([features, (features**2).sum(0)[None]]), size)
     rows, columns = np.nonzero(centres)
-    canvas = np.pad(features, ((0, 0), (radius, radius), (radius, radius)))
+    canvas = np.pad(_guide(features, known), ((0, 0), (radius, radius), (radius, radius)))
     trust, todo = np.pad(known * 1.0, radius), np.pad(hole, radius)
     sources, used = (
         np.pad(np.indices(shape), ((0, 0), (radius, radius), (radius, radius))),
@@ -63,15 +76,15 @@ def _quilt(
     while todo.any():
         row, column = _next_place(canvas[:-1].mean(0), trust, todo, radius)
         place = (..., *Window(row, column, row + 1, column + 1).grow(radius).slices)
-        seen = trust[place] > 0
-        target, count = canvas[place] * seen, max(int(seen.sum()), 1)
+        seen = np.where(todo[place], GUIDE_WEIGHT, trust[place] > 0)
+        target, count = canvas[place] * seen, seen.sum()
         kernels = np.conj(fft.rfft2(np.concatenate([target, seen[None]]), size))
         mixed = spectra[-1] * kernels[-1] - 2 * (spectra[:-1] * kernels[:-1]).sum(0)
         level = spectra[:-2].mean(0) * kernels[-1]
         mixed, level = fft.irfft2(np.stack([mixed, level]), size)[
             :, rows - radius, columns - radius
         ]
-        cost = mixed + (target**2).sum()
+        cost = mixed + (target * canvas[place]).sum()
         cost -= LEVEL_FORGIVEN * len(pixels) * (level - target[:-1].mean(0).sum()) ** 2 / count
         cost = (np.maximum(cost, 0) + 1e-6) * (1 + REUSE_PENALTY * used[rows, columns])
         best = np.argmin(cost * rng.uniform(1, 1.05, len(cost)))

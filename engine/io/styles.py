@@ -50,11 +50,11 @@ def colour_limit(scores: np.ndarray) -> float:
 
 def diverging_stops(limit: float) -> list[Entry]:
     return [
-        (-limit, COUNTER_EVIDENCE[1], 235, f"Strong counter-evidence ({-limit:.2g})"),
-        (-limit * 0.35, COUNTER_EVIDENCE[0], 175, "Counter-evidence"),
+        (-limit, COUNTER_EVIDENCE[1], 220, f"Strong counter-evidence ({-limit:.2g})"),
+        (-limit * 0.35, COUNTER_EVIDENCE[0], 125, "Counter-evidence"),
         (0.0, "#f7f7f7", 0, "No effect (0)"),
-        (limit * 0.35, EVIDENCE[0], 175, "Evidence"),
-        (limit, EVIDENCE[1], 235, f"Strong evidence ({limit:.2g})"),
+        (limit * 0.35, EVIDENCE[0], 125, "Evidence"),
+        (limit, EVIDENCE[1], 220, f"Strong evidence ({limit:.2g})"),
     ]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import closing
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -21,7 +22,8 @@ from .patches import Anchors, Patch, Sheet, to_device
 from .schedule import Batch, Scheduler, capped_tensors
 from .window_operators import LINEAR, WindowOperators
 
-Value = Patch | Tensor  # a window of changes, or whole perturbed tensors with a batch axis in front
+# A window of changes, or whole perturbed tensors with a batch axis in front.
+Value: TypeAlias = Patch | Tensor
 
 
 class IncrementalRunner:

@@ -1,6 +1,6 @@
 """Checks `exact` and `fast` against `full` on a GPU, and times them beside Captum on the same card.
 
-python benchmarks/cuda.py [cuda|cpu]
+python benchmarks/gpu.py [cuda|cpu]
 
 It needs neither rasterio nor any data: only PyTorch, ONNX, ONNX Runtime, SciPy and Captum.
 """
