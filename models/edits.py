@@ -30,6 +30,9 @@ class Score(Protocol):
 
     count: int
     support: np.ndarray | None  # the output cells that count, if the output is a map
+    subjects: (
+        np.ndarray | None
+    )  # (top, left, bottom, right) of the objects scored, if there are any
 
     def total(self, output: Tensor) -> Tensor:
         """The sum of the K scores of one output, differentiable."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..errors import first_line
 from .edits import Advance, EditAt, Score
@@ -13,6 +15,7 @@ from .full_runner import FullRunner
 from .graph import Graph
 from .incremental.activations import Program
 from .incremental.fast import fast_drops
+from .incremental.heads import with_picked_anchors
 from .incremental.runner import IncrementalRunner
 from .model import Model
 from .torch_backend import torch_device
@@ -53,14 +56,17 @@ class Runners:
             return np.zeros((0, score.count)), record
         windowed = None if self._mode == "full" else self._incremental(full, pixels, score)
         precise: FullRunner | IncrementalRunner = full
-        if windowed and windowed.share_of_full(boxes) < WORTHWHILE_SHARE:
+        exact_cost = windowed.share_of_full(boxes) if windowed else 1
+        if windowed and exact_cost < WORTHWHILE_SHARE:
             precise = windowed
             record |= {"mode": "exact", "device": windowed.device}
         drops = None
         if windowed and self._mode == "fast":
+            capped = self._for_detections(full, pixels, score) or windowed
+            cost = exact_cost if precise is windowed else WORTHWHILE_SHARE
             if not windowed.has_gradients:
                 log.append("The model has no gradients, so it runs exact instead of fast.")
-            elif fast := fast_drops(windowed, precise, boxes, edit_at, advance):
+            elif fast := fast_drops(capped, precise, cost, boxes, edit_at, advance):
                 drops, margin, error = fast
                 record |= {"mode": "fast", "device": windowed.device}
                 record |= {"fast_margin": margin, "fast_error": error}
@@ -75,6 +81,21 @@ class Runners:
         log.append(f"Ran in mode {record['mode']} on device {record['device']}.")
         return precise.drops(boxes, edit_at, advance) if drops is None else drops, record
 
+    def _for_detections(
+        self, full: FullRunner, pixels: np.ndarray, score: Score
+    ) -> IncrementalRunner | None:
+        """A runner that decodes only the anchors on the detections, if the head allows that."""
+        if score.subjects is None or self._program is None:
+            return None
+        if not (found := with_picked_anchors(self._program.graph, score.subjects)):
+            return None
+        runner = IncrementalRunner(Program(found[0], self._program.device), pixels, score)
+        with contextlib.suppress(RuntimeError):  # a head that mixes its anchors
+            _ = runner.has_gradients and runner.gradients
+            if torch.allclose(runner.output.cpu(), full.output[..., found[1]], 1e-2, 1e-2):
+                return runner
+        return None
+
     def _incremental(
         self, full: FullRunner, pixels: np.ndarray, score: Score
     ) -> IncrementalRunner | None:
@@ -88,7 +109,7 @@ class Runners:
         try:
             program = Program(graph, device)
             runner = IncrementalRunner(program, pixels, score)
-            if self._mode == "fast" and runner.has_gradients:
+            if self._mode == "fast" and runner.has_gradients and score.subjects is None:
                 _ = runner.gradients  # their forward pass gives the output too
             expected = full.output.flatten()
             error = (runner.output.cpu().flatten() - expected).norm()

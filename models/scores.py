@@ -17,6 +17,7 @@ class MapScore:
     """The sum of one class's probability, or one output's value, over an area of the tile."""
 
     count = 1
+    subjects: np.ndarray | None = None
 
     def __init__(
         self, model: Model, class_id: int, area: np.ndarray, layout: MapLayout, skip_region: bool
@@ -100,6 +101,8 @@ class DetectionScore:
         self._decoder, self._classes = decoder, classes.tolist()
         self._boxes = torch.from_numpy(boxes).double()
         self.count = len(boxes)
+        corners = np.hstack([np.floor(boxes[:, 1::-1]), np.ceil(boxes[:, :1:-1])])
+        self.subjects: np.ndarray | None = corners.astype(int)
         self._known: tuple[Tensor, Tensor] | None = None
 
     def values(self, outputs: Tensor) -> Tensor:

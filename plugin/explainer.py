@@ -33,7 +33,7 @@ from .overlay import Overlay
 from .panel import Panel
 from .pointer import Pointer
 
-VIEW_PIXELS = 640  # the least that the model sees around a click; a detector's usual tile
+VIEW_PIXELS, DETECTOR_VIEW_PIXELS = 384, 640  # the least that a model sees around a click
 CONTEXT_PIXELS = 128
 PATIENCE_SECONDS = 10  # a cancelled job is waited for, because a new engine would take as long
 
@@ -46,6 +46,7 @@ class Explainer:
         self._work = Background(self._show_event, panel.say)
         self._shape: QgsGeometry | None = None
         self._regions: list[dict[str, Any]] = []
+        self._detectors = {"seals"}
         self.pointer.setAction(action)
         self.pointer.picked.connect(self.explain)
         iface.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, panel)
@@ -80,7 +81,12 @@ class Explainer:
         """Start the engine and load the model while the user is still aiming."""
         self._clear()
         options = {"model": self.panel.model.model()}
-        self._start("inspect", lambda: options, {}, lambda _: None)
+
+        def remember(result: Event) -> None:
+            if result["record"]["model"]["task"] == "detection":
+                self._detectors.add(options["model"])
+
+        self._start("inspect", lambda: options, {}, remember)
 
     def _clear(self) -> None:
         self._work.cancel()
@@ -105,7 +111,8 @@ class Explainer:
             panel.say(tr("That is outside {}.").format(layer.name()))
             return
         folder = Path(tempfile.mkdtemp(dir=QgsProcessingUtils.tempFolder()))
-        extent = _surroundings(shape.boundingBox(), layer)
+        view = DETECTOR_VIEW_PIXELS if panel.model.model() in self._detectors else VIEW_PIXELS
+        extent = _surroundings(shape.boundingBox(), layer, view)
         raster = sources.raster_source(layer, extent)
         options = {
             "model": panel.model.model(),
@@ -190,13 +197,13 @@ class Explainer:
         self.panel.deleteLater()
 
 
-def _surroundings(box: QgsRectangle, layer: QgsRasterLayer) -> QgsRectangle:
+def _surroundings(box: QgsRectangle, layer: QgsRasterLayer, view: int) -> QgsRectangle:
     """What the model sees: the shape with some context, moved inwards at the raster's edges."""
     bounds, spans = sources.corners(layer.extent()), []
     pixel = sources.pixel_size(layer, box)
     for axis in (0, 1):
         low, high = sources.corners(box)[axis::2]
-        size = max(high - low + 2 * CONTEXT_PIXELS * pixel[axis], VIEW_PIXELS * pixel[axis])
+        size = max(high - low + 2 * CONTEXT_PIXELS * pixel[axis], view * pixel[axis])
         start = max(min((low + high - size) / 2, bounds[axis + 2] - size), bounds[axis])
         start -= (start - bounds[axis]) % pixel[axis]
         spans.append((start, start + size))

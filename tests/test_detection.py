@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from helpers import BlobDetector, blob_detector, blobs, features, relative_error
+from helpers import BlobDetector, blob_detector, blobs, features, region_scores, relative_error
 from scenes import DRONE, save, seal_mosaic, seal_tiles, simulated_colony
 
 import whymap
@@ -106,11 +106,14 @@ def test_shifting_a_mosaic_keeps_the_count(data):
     assert counts[0] > 15 and abs(counts[0] - counts[1]) <= 1
 
 
-def test_exact_equals_full_on_a_real_detector(data):
-    options = {"model": data / "models/seals_yolov9t.onnx", "size": 32, "stride": 96}
-    exact, full = (whymap.occlusion(seal_tiles(1)[0], mode=m, **options) for m in ("exact", "full"))
-    scores = (features(result.files["regions"])["relevance"] for result in (exact, full))
-    assert relative_error(*scores) < 1e-3
+def test_fast_agrees_with_full_on_a_detector():
+    area = np.pad(np.ones((200, 200), bool), (0, 440))
+    fast, full = (
+        whymap.occlusion(simulated_colony(), model="seals", area=area, mode=m)
+        for m in ("fast", "full")
+    )
+    assert fast.record["mode"] == "fast"
+    assert relative_error(region_scores(fast), region_scores(full)) < 0.02
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def _incremental(model: Model) -> dict[str, Any]:
     program, patch = Program(graph, "cpu"), min(32, min(size) // 4)
     scheduler = Scheduler(Geometry(program.graph), None, None, "cpu")
     box = np.array([[size[0] // 2, size[1] // 2] * 2]) + [0, 0, patch, patch]
-    share = scheduler.share_of_full(scheduler.batches(box), 1)
+    share = scheduler.share_of_full(box)
     verdict = "applies" if share < WORTHWHILE_SHARE else "applies in fast mode only"
     foreign = sorted(
         {n.op for n, run in program.operators.items() if isinstance(run, ForeignOperator)}

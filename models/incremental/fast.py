@@ -9,7 +9,7 @@ from ..geometry import areas
 from .runner import IncrementalRunner
 
 MARGINS = (8, 16, 32, 64, 128)
-STRONGEST, SAMPLE = 12, 16  # edits that each round computes exactly
+SAMPLE = (6, 16)  # the fewest and the most; each round also computes half as many of the strongest
 TOLERANCE = 0.014  # on the sample, to leave room for sampling error below the promised 2 %
 LEAST_CORRELATION = 0.993
 REFINED_ENERGY = 0.99
@@ -17,65 +17,73 @@ WORTHWHILE_SHARE = 0.6
 
 
 def fast_drops(
-    runner: IncrementalRunner, precise: Runner, boxes: np.ndarray, edit_at: EditAt, advance: Advance
+    runner: IncrementalRunner,
+    precise: Runner,
+    exact_cost: float,
+    boxes: np.ndarray,
+    edit_at: EditAt,
+    advance: Advance,
 ) -> tuple[np.ndarray, int, float] | None:
     """The drops, the margin and the estimated relative L2 error; None if exact is better."""
 
     def only(chosen: np.ndarray, report: Advance) -> tuple[np.ndarray, EditAt, Advance]:
         return boxes[chosen], lambda index: edit_at(int(chosen[index])), report
 
-    exact_cost = min(runner.share_of_full(boxes), 1)
+    sample = int(np.clip(len(boxes) // 24, *SAMPLE))
     budget, reported = WORTHWHILE_SHARE * exact_cost * len(boxes), 0
     drops, known = np.zeros((len(boxes), runner.score.count)), np.zeros(len(boxes), bool)
     todo = np.arange(len(boxes))
-    for margin in MARGINS[int(np.median(areas(boxes)) > 16**2) :]:
-        budget -= runner.share_of_full(boxes, margin) * len(todo) + exact_cost * (
-            STRONGEST + SAMPLE
-        )
+    # Large edits need more room, unless the windows already hold the objects that are scored.
+    roomy = runner.score.subjects is None and np.median(areas(boxes)) > 16**2
+    for margin in MARGINS[int(roomy) :]:
+        budget -= runner.share_of_full(boxes, margin) * len(todo) + exact_cost * 1.5 * sample
         if budget < 0:
             break
         advance(len(boxes) - len(todo) - reported)
         drops[todo], reported = runner.drops(*only(todo, advance), margin), len(boxes)
-        checked, weights = _worth_checking(drops, known)
+        checked, weights = _worth_checking(drops.sum(1), known, sample)
         if not len(checked):
             break
-        estimate, known[checked] = drops[checked], True
+        estimate, known[checked] = drops[checked].sum(1), True
         drops[checked] = precise.drops(*only(checked, lambda _: None))
-        squared = weights @ ((estimate - drops[checked]) ** 2).sum(1) / ((drops**2).sum() or 1)
-        ranked = _rank_correlation(drops, checked, estimate, weights) >= LEAST_CORRELATION
+        scores = drops.sum(1)
+        squared = weights @ (estimate - scores[checked]) ** 2 / (scores @ scores or 1)
+        ranked = _rank_correlation(scores, checked, estimate, weights) >= LEAST_CORRELATION
         if ranked and squared <= TOLERANCE**2:
             return drops, margin, float(np.sqrt(squared))
-        todo = np.flatnonzero(~known & (_holds_the_energy(drops) if ranked else True))
+        todo = np.flatnonzero(~known & (_holds_the_energy(scores) if ranked else True))
     advance(-reported)
     return None
 
 
-def _worth_checking(drops: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _worth_checking(
+    scores: np.ndarray, known: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The strongest edits, and a sample of the rest with how many others each stands for."""
-    sizes = np.linalg.norm(drops, axis=1) * ~known
+    sizes = abs(scores) * ~known
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    strongest, rest = order[:STRONGEST], order[STRONGEST:]
+    strongest, rest = order[: count // 2], order[count // 2 :]
     if not len(rest):
         return strongest, np.zeros(len(strongest))
     # The error is largest where the effect is, but the ranks can be wrong anywhere.
     chance = 0.7 * sizes[rest] / sizes[rest].sum() + 0.3 / len(rest)
-    picks = np.searchsorted(chance.cumsum(), (np.arange(SAMPLE) + 0.5) / SAMPLE)
+    picks = np.searchsorted(chance.cumsum(), (np.arange(count) + 0.5) / count)
     picks, times = np.unique(picks, return_counts=True)
-    weights = np.concatenate([np.zeros(len(strongest)), times / SAMPLE / chance[picks]])
+    weights = np.concatenate([np.zeros(len(strongest)), times / count / chance[picks]])
     return np.concatenate([strongest, rest[picks]]), weights
 
 
 def _rank_correlation(
-    drops: np.ndarray, checked: np.ndarray, estimate: np.ndarray, weights: np.ndarray
+    scores: np.ndarray, checked: np.ndarray, estimate: np.ndarray, weights: np.ndarray
 ) -> float:
     """Spearman's, from how far the checked edits moved among all."""
-    ladder = np.sort(drops.sum(1))
-    before, after = (np.searchsorted(ladder, part.sum(1)) for part in (estimate, drops[checked]))
-    return float(1 - 6 * weights @ (before - after) ** 2.0 / len(drops) ** 3)
+    ladder = np.sort(scores)
+    before, after = (np.searchsorted(ladder, part) for part in (estimate, scores[checked]))
+    return float(1 - 6 * weights @ (before - after) ** 2.0 / len(scores) ** 3)
 
 
-def _holds_the_energy(drops: np.ndarray) -> np.ndarray:
-    energy = (drops**2).sum(1)
+def _holds_the_energy(scores: np.ndarray) -> np.ndarray:
+    energy = scores**2
     falling = np.sort(energy)[::-1]
     return np.asarray(
         energy >= falling[np.searchsorted(falling.cumsum(), REFINED_ENERGY * energy.sum())]

@@ -147,6 +147,7 @@ WITH_ATTRIBUTES: dict[str, Operator] = {
     "LogSoftmax": lambda a, x: x.log_softmax(a["axis"]),
     "Concat": lambda a, *xs: torch.cat(xs, a["axis"]),
     "Slice": lambda a, x: x[a["index"]],
+    "Pick": lambda a, x: x[..., a["cells"][:, 0], a["cells"][:, 1]],
     "Pad": lambda a, x: _pad(x, **a),
     "Resize": lambda a, x: F.interpolate(x, **a),
     "Reshape": lambda a, x: x.reshape(a["shape"]),

@@ -73,6 +73,16 @@ class Patch:
         dense = values.is_contiguous(memory_format=torch.channels_last)
         return values.add_(other) if dense and not in_use else values + other
 
+    def at(self, cells: np.ndarray) -> Tensor:
+        """[B, C, N] values at N (row, column) cells of the tensor."""
+        places = cells - self.anchors.cells[:, None] - self.window[:2]
+        inside = ((places >= 0) & (places < self.window.shape)).all(2, keepdims=True)
+        rows, columns = to_device(places * inside, self.values).unbind(2)
+        samples = torch.arange(len(places), device=rows.device)[:, None]
+        return (
+            self.values[samples, :, rows, columns].where(to_device(inside, rows), 0).transpose(1, 2)
+        )
+
     def added_to(self, tensor: Tensor) -> Tensor:
         """A whole perturbed copy of `tensor` for each sample."""
         whole = tensor.expand(len(self.anchors), -1, -1, -1)
@@ -145,7 +155,7 @@ class Sheet:
         inside = (rows >= 0) & (rows < self._height) & (columns >= 0) & (columns < self._width)
         cells = (rows * self._width + columns) * inside
         own = self._flat.view(-1, self._channels).index_select(0, to_device(cells.ravel(), values))
-        return ((values * own.view(values.shape)).sum(2) * to_device(inside, values)).sum(1)
+        return (values * own.view(values.shape)).sum(2).where(to_device(inside, values), 0).sum(1)
 
     def cut(self, anchors: Anchors, window: Window) -> Tensor:
         """The windows as [B, C, h, w]. Do not write to them."""

@@ -66,12 +66,11 @@ class IncrementalRunner:
 
     def _scheduler(self, margin: int | None) -> Scheduler:
         geometry = self._exact if margin is None else self._capped
-        return Scheduler(geometry, self.score.support, margin, self._program.device)
+        return Scheduler(geometry, self.score, margin, self._program.device)
 
     def share_of_full(self, boxes: np.ndarray, margin: int | None = None) -> float:
         """The arithmetic that these edits need, as a share of that of whole passes."""
-        scheduler, sample = self._scheduler(margin), boxes[:: max(len(boxes) // 48, 1)]
-        return scheduler.share_of_full(scheduler.batches(sample), len(sample))
+        return self._scheduler(margin).share_of_full(boxes[:: max(len(boxes) // 96, 1)])
 
     def drops(
         self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int | None = None
@@ -145,6 +144,8 @@ class IncrementalRunner:
 
     def _run_whole(self, node: Node, changed: dict[str, Value]) -> Tensor:
         names = [name for name in node.inputs if name]
+        if node.op == "Pick" and isinstance(patch := changed[names[0]], Patch):
+            return (patch.at(node.attrs["cells"]) + self._activations[node.output])[:, None]
         whole = {
             name: value.added_to(self._activations[name])[:, None]
             if isinstance(value, Patch)

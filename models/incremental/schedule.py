@@ -6,16 +6,20 @@ windows, counted from their anchors, and run as one dense tensor.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...window import Window
+from ..edits import Score
 from ..geometry import EVERYWHERE, Geometry, areas, hull, overlap
 
 WHOLE_SHARE = 0.85  # past this share of a tensor, a window saves less than it costs
 BATCH_VALUES = {"cpu": 3 << 19, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
+USUAL_NODES = 80
+NEAR = 0.6  # of a subject's length
+OUTWARDS = np.array([-1, -1, 1, 1])
 MOST_SAMPLES = {"cpu": 64, "cuda": 2048}
 
 
@@ -42,47 +46,68 @@ def capped_tensors(geometry: Geometry) -> set[str]:
 
 class Scheduler:
     def __init__(
-        self, geometry: Geometry, support: np.ndarray | None, margin: int | None, device: str
+        self, geometry: Geometry, score: Score | None, margin: int | None, device: str
     ) -> None:
         self._geometry, self._graph = geometry, geometry.graph
         self._margin, self._device = margin, device
         local_output = self._graph.output in geometry.scales and not geometry.linearised
-        self._support = support if local_output else None
+        self._support = score.support if score and local_output else None
+        self._subjects = score.subjects if score and margin is not None else None
         self._capped = set() if margin is None else capped_tensors(geometry)
+        self._cells = {name: Window.of(self._graph.shapes[name]).area for name in geometry.scales}
 
     def batches(self, boxes: np.ndarray) -> list[Batch]:
         """Edits that cannot reach the score are in no batch."""
-        wanted = self._wanted(boxes)
-        edits = np.flatnonzero(areas(wanted) > 0)
+        edits, anchors, boxes, wanted = self._placed(boxes)
         if not len(edits):
             return []
-        stride = self._geometry.stride
-        anchors = boxes[edits, :2] // stride * stride
-        boxes, wanted = self._relative(boxes[edits], wanted[edits], np.tile(anchors, 2))
-        order = np.lexsort([anchors[:, 1], anchors[:, 0], *wanted.T, *boxes.T])
+        keys = [*wanted.T, *boxes.T] if self._subjects is None else [*boxes.T, *wanted.T]
+        order = np.lexsort([anchors[:, 1], anchors[:, 0], *keys])
         starts = self._starts(boxes[order], wanted[order])
         computed, kept = self._windows(_hulls(boxes[order], starts), _hulls(wanted[order], starts))
+        local = self._local(computed)
+        rows = [{name: part[name].tolist() for name in part} for part in (computed, kept)]
         return [
-            Batch(edits[members], anchors[members], self._row(computed, i), self._row(kept, i))
-            for i, members in enumerate(np.split(order, starts[1:]))
+            Batch(
+                edits[members],
+                anchors[members],
+                *({n: Window(*row[n][index]) for n in row if local[n][index]} for row in rows),
+            )
+            for index, members in enumerate(np.split(order, starts[1:]))
         ]
 
-    def share_of_full(self, batches: list[Batch], count: int) -> float:
-        """The arithmetic of these batches, as a share of that of `count` whole passes."""
+    def share_of_full(self, boxes: np.ndarray) -> float:
+        """The arithmetic of these edits, as a share of that of whole passes."""
+        edits, _, placed, wanted = self._placed(boxes)
+        if not len(edits):
+            return 0
         costs = {n.output: self._graph.multiplications(n) for n in self._geometry.changed_inputs}
-        spent = 0.0
-        for batch in batches:
-            for name, cost in costs.items():
-                window = batch.computed.get(name)
-                share = window.area / self._cell_count(name) if window else 1
-                spent += len(batch.edits) * cost * share
-        return spent / max(count * sum(costs.values()), 1)
+        shares = self._shares(placed, wanted)
+        spent = sum(cost * shares[name].sum() for name, cost in costs.items())
+        return float(spent / max(len(boxes) * sum(costs.values()), 1))
 
-    def _cell_count(self, name: str) -> int:
-        return Window.of(self._graph.shapes[name]).area
+    def _shares(self, boxes: np.ndarray, wanted: np.ndarray) -> dict[str, np.ndarray]:
+        """For each tensor and edit, the part of it that is computed."""
+        computed, _ = self._windows(boxes, wanted)
+        shares = {node.output: np.ones(len(boxes)) for node in self._geometry.changed_inputs}
+        for name, local in self._local(computed).items():
+            shares[name] = np.where(local, areas(computed[name]) / self._cells[name], 1)
+        return shares
+
+    def _placed(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The edits that count, their anchors, and from there their boxes and what is wanted."""
+        wanted = self._wanted(boxes)
+        edits, stride = np.flatnonzero(areas(wanted) > 0), self._geometry.stride
+        boxes, wanted = boxes[edits], wanted[edits]
+        anchors = (boxes if self._subjects is None else wanted)[:, :2] // stride * stride
+        if not len(edits):
+            return edits, anchors, boxes, wanted
+        return edits, anchors, *self._relative(boxes, wanted, np.tile(anchors, 2))
 
     def _wanted(self, boxes: np.ndarray) -> np.ndarray:
-        """For each edit, the tightest box around the scored cells that it can reach."""
+        """For each edit, the box around the scored cells that it can reach, or its subjects."""
+        if self._subjects is not None:
+            return _around_nearest(boxes, self._subjects)
         if self._support is None:
             return np.tile(EVERYWHERE, (len(boxes), 1))
         reach = overlap(self._geometry.reach(boxes), np.array(Window.of(self._support.shape)))
@@ -100,6 +125,8 @@ class Scheduler:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Both from the anchors, and coarsened: each new shape costs the runtime a new kernel."""
         boxes = boxes - anchors
+        if self._subjects is not None:
+            return boxes, wanted - anchors
         if len(np.unique(boxes, axis=0)) > 36:
             boxes = _coarsened(boxes, max(int(np.sqrt(np.median(areas(boxes)))) // 4, 1))
         if self._support is None or self._margin is not None:
@@ -113,20 +140,16 @@ class Scheduler:
     def _starts(self, boxes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Where batches begin: when one is full, or the next edit would widen it too much."""
         kinds, kind_of = np.unique(np.hstack([boxes, wanted]), axis=0, return_inverse=True)
-        computed, _ = self._windows(kinds[:, :4], kinds[:, 4:])
-        largest = np.ones(len(kinds), int)
-        for node in self._geometry.changed_inputs:
-            size: Any = np.prod(self._graph.shapes.get(node.output, ()))
-            if node.output in computed:
-                share = areas(computed[node.output]) / self._cell_count(node.output)
-                size = size * np.minimum(share, 1)
-            largest = np.maximum(largest, size)
-        room = (BATCH_VALUES[self._device] // largest).clip(1, MOST_SAMPLES[self._device])
+        shapes, shares = self._graph.shapes, self._shares(kinds[:, :4], kinds[:, 4:])
+        sizes = [math.prod(shapes.get(name, ())) * share for name, share in shares.items()]
+        # A deep network spends much on each batch in Python, so its batches must be larger.
+        values = BATCH_VALUES[self._device] * max(len(shares) / USUAL_NODES, 1)
+        room = (values // np.max(sizes, 0).clip(1)).clip(1, MOST_SAMPLES[self._device])
         starts, kind_of = [0], kind_of.ravel()
         for index in range(1, len(boxes)):
-            held = index - starts[-1]
+            held, fits = index - starts[-1], room[kind_of[index]]
             another_kind = kind_of[index] != kind_of[index - 1]
-            if held >= room[kind_of[index]] or (another_kind and 2 * held >= room[kind_of[index]]):
+            if held >= fits or (another_kind and 2 * held >= fits):
                 starts.append(index)
         return np.array(starts)
 
@@ -135,29 +158,36 @@ class Scheduler:
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         geometry = self._geometry
         needed = geometry.sources(wanted) if self._margin is None else {}
+        centre = boxes if self._subjects is None else hull(boxes, wanted)
         computed, kept = {self._graph.input: boxes}, {self._graph.input: boxes}
         for node, footprint in geometry.footprints.items():
             name = node.output
             reach = footprint.reach(hull(*(kept[n] for n in geometry.changed_inputs[node])))
-            computed[name] = kept[name] = overlap(reach, needed.get(name, EVERYWHERE))
+            computed[name] = kept[name] = overlap(reach, needed[name]) if name in needed else reach
             if self._margin is not None and name in self._capped:
-                margin = np.array([-1, -1, 1, 1])
                 cap = hull(
-                    geometry.cells(name, boxes + margin * self._margin),
-                    geometry.cells(name, boxes) + margin,
+                    geometry.cells(name, centre + OUTWARDS * self._margin),
+                    geometry.cells(name, centre) + OUTWARDS,
                 )
                 kept[name] = overlap(reach, cap)
         return computed, kept
 
-    def _row(self, windows: dict[str, np.ndarray], index: int) -> dict[str, Window]:
-        row = {self._graph.input: Window(*windows[self._graph.input][index].tolist())}
+    def _local(self, computed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For each tensor, the rows in which it is run as a window."""
+        local = {self._graph.input: np.ones(len(computed[self._graph.input]), bool)}
         for node in self._geometry.footprints:
-            window = Window(*windows[node.output][index].tolist())
-            small = window.area < WHOLE_SHARE * self._cell_count(node.output)
-            from_windows = all(name in row for name in self._geometry.changed_inputs[node])
-            if from_windows and (small or self._margin is not None):
-                row[node.output] = window
-        return row
+            small = areas(computed[node.output]) < WHOLE_SHARE * self._cells[node.output]
+            inputs = [local[name] for name in self._geometry.changed_inputs[node]]
+            local[node.output] = np.all([*inputs, small | (self._margin is not None)], 0)
+        return local
+
+
+def _around_nearest(boxes: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """For each box, the hull of the subjects near it."""
+    gaps = np.maximum(subjects[:, :2] - boxes[:, None, 2:], boxes[:, None, :2] - subjects[:, 2:])
+    gaps = gaps.max(2) / (subjects[:, 2:] - subjects[:, :2]).max(1)
+    near = (gaps <= np.maximum(gaps.min(1, keepdims=True), NEAR))[..., None]
+    return hull(*np.where(near, subjects, -EVERYWHERE).transpose(1, 0, 2))
 
 
 def _coarsened(boxes: np.ndarray, step: int) -> np.ndarray:
