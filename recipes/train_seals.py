@@ -1,9 +1,9 @@
 """Train the bundled `seals` detector: a slim YOLOv8n from scratch on the Glacier Bay tiles.
 
-    python recipes/train_seals.py DATA/seals WORK_DIR
+    python recipes/train_seals.py DATA/seals WORK_DIR [STAGE ...]
 
-Stage one trains on one flight, so that the other can score it (recipes/finish_seals.py). Stage two
-goes on from there with every tile. Both resume from their checkpoints. Needs `ultralytics`.
+`held_out` sees one flight, so that the other can score it (recipes/finish_seals.py), and `final`
+sees every tile. All stages resume from their checkpoints. Needs `ultralytics`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -27,7 +27,25 @@ FIRST_FLIGHT = "JHI_Maiden1"
 SHRINK = 2  # seals are 80 px long, so the network starts by halving its input
 CROP = 128
 BATCH = 16
-STEPS = {"held_out": 3000, "final": 3500}
+
+
+class Stage(NamedTuple):
+    after: str | None
+    flight: str
+    steps: int
+    across: int = 1
+    rate: float = 2e-3
+    class_gain: float = 0.5
+
+
+# Joined crops teach the network pictures as large as those that it will be given.
+JOINED = {"across": 3, "rate": 1.2e-3, "class_gain": 1.5}
+STAGES = {
+    "one_flight": Stage(None, FIRST_FLIGHT, 3000),
+    "held_out": Stage("one_flight", FIRST_FLIGHT, 700, **JOINED),
+    "all_flights": Stage("one_flight", "", 3500),
+    "final": Stage("all_flights", "", 1500, **JOINED),
+}
 
 Tile = tuple[np.ndarray, list[np.ndarray]]
 
@@ -65,12 +83,19 @@ def random_crop(tile: Tile, rng: np.random.Generator) -> tuple[np.ndarray, list[
     return crop, boxes
 
 
-def random_batch(tiles: list[Tile], rng: np.random.Generator) -> dict[str, torch.Tensor]:
-    crops = [random_crop(tiles[i], rng) for i in rng.integers(len(tiles), size=BATCH)]
-    rows = [[index, *box] for index, (_, boxes) in enumerate(crops) for box in boxes]
+def random_batch(
+    tiles: list[Tile], rng: np.random.Generator, across: int
+) -> dict[str, torch.Tensor]:
+    """Crops, joined into pictures of `across` by `across`."""
+    count = round(BATCH / across**2)
+    pictures, rows = np.zeros((count, across * CROP, across * CROP, 3), np.float32), []
+    for picture, row, column in np.ndindex(count, across, across):
+        crop, boxes = random_crop(tiles[rng.integers(len(tiles))], rng)
+        pictures[picture, row * CROP : (row + 1) * CROP, column * CROP : (column + 1) * CROP] = crop
+        rows += [[picture, *np.add(box, [column, row, 0, 0]) / across] for box in boxes]
     labels = torch.tensor(rows, dtype=torch.float32).reshape(-1, 5)
     return {
-        "img": torch.from_numpy(np.stack([crop for crop, _ in crops])).permute(0, 3, 1, 2),
+        "img": torch.from_numpy(pictures).permute(0, 3, 1, 2),
         "batch_idx": labels[:, 0],
         "cls": torch.zeros(len(labels), 1),
         "bboxes": labels[:, 1:],
@@ -85,8 +110,8 @@ def new_network() -> Any:
     return network
 
 
-def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
-    """Train in place; the network ends with the moving average of its weights."""
+def fit(network: Any, images: list[Path], checkpoint: Path, stage: Stage) -> None:
+    """The checkpoint also holds the moving average of the weights, which is what is used."""
     side = 640 // SHRINK
     pictures = (np.asarray(Image.open(path).reduce(SHRINK)) for path in images)
     tiles = list(zip(pictures, (outlines(path, side) for path in images), strict=True))
@@ -98,6 +123,7 @@ def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
     ]
     optimiser = torch.optim.AdamW(groups, fused=True)
     average = ModelEMA(network, decay=0.998, tau=500)
+    steps, network.args.cls = stage.steps, stage.class_gain
     criterion = network.init_criterion()
     start = 0
     if checkpoint.exists():
@@ -108,8 +134,8 @@ def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
         start = average.updates = state["step"]
     for step in range(start + 1, steps + 1):
         for group in optimiser.param_groups:
-            group["lr"] = 2e-3 * min(step / 100, 1) * (1 - 0.98 * step / steps)
-        batch = random_batch(tiles, np.random.default_rng([steps, step]))
+            group["lr"] = stage.rate * min(step / 100, 1) * (1 - 0.98 * step / steps)
+        batch = random_batch(tiles, np.random.default_rng([steps, step]), stage.across)
         with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
             loss = criterion(network(batch["img"]), batch)[0].sum()
         optimiser.zero_grad()
@@ -123,19 +149,20 @@ def fit(network: Any, images: list[Path], checkpoint: Path, steps: int) -> None:
             state = {name: part.state_dict() for name, part in parts.items()}
             torch.save({**state, "step": step}, checkpoint.with_suffix(".part"))
             checkpoint.with_suffix(".part").replace(checkpoint)
-    network.load_state_dict(average.ema.state_dict())
 
 
-def main(data: Path, work: Path) -> None:
+def main(data: Path, work: Path, wanted: list[str]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(42)
     cv2.setNumThreads(0)
-    images = sorted(data.glob("*/images/*.jpg"))
-    network = new_network()
-    first = [path for path in images if path.name.startswith(FIRST_FLIGHT)]
-    fit(network, first, work / "held_out.pt", STEPS["held_out"])
-    fit(network, images, work / "final.pt", STEPS["final"])
+    for name in wanted or STAGES:
+        network, stage = new_network(), STAGES[name]
+        if stage.after:
+            network.load_state_dict(
+                torch.load(work / f"{stage.after}.pt", weights_only=True)["average"]
+            )
+        fit(network, sorted(data.glob(f"*/images/{stage.flight}*.jpg")), work / f"{name}.pt", stage)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
