@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
 import subprocess  # nosec B404
@@ -70,3 +71,6 @@ class Child:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+        with contextlib.suppress(OSError):
+            if self.process.stdin:
+                self.process.stdin.close()

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from qgis.core import (
-    QgsMapLayer,
     QgsProcessingContext,
     QgsProcessingFeedback,
-    QgsProcessingLayerPostProcessorInterface,
     QgsProcessingOutputNumber,
     QgsProcessingOutputString,
     QgsProcessingUtils,
@@ -25,20 +23,10 @@ from ..plugin.children import Cancelled
 from ..plugin.launcher import ENGINES
 from .base import WhymapAlgorithm, plain_errors, relay_to
 from .parameters import destination
+from .presenter import Presenter
 from .values import Values, resolved
 
 Parameters = dict[str, Any]
-
-
-class Styler(QgsProcessingLayerPostProcessorInterface):
-    """Processing does not load the style that lies beside a result."""
-
-    waiting: list[Styler] = []  # QGIS owns them, but their Python halves must outlive the job
-
-    def postProcessLayer(self, layer: QgsMapLayer, *_: object) -> None:
-        layer.loadDefaultStyle()
-        layer.triggerRepaint()
-        Styler.waiting.remove(self)
 
 
 class JobAlgorithm(WhymapAlgorithm):
@@ -140,5 +128,4 @@ class JobAlgorithm(WhymapAlgorithm):
                 details.name = tr(output.label) + (f" ({scene})" if scene else "")
                 details.forceName = True
                 details.layerSortKey = output.height
-                Styler.waiting.append(styler := Styler())
-                details.setPostProcessor(styler)
+                details.setPostProcessor(Presenter(output.height))

@@ -36,15 +36,17 @@ class Stage(NamedTuple):
     across: int = 1
     rate: float = 2e-3
     class_gain: float = 0.5
+    any_angle: bool = True
 
 
-# Joined crops teach the network pictures as large as those that it will be given.
-JOINED = {"across": 3, "rate": 1.2e-3, "class_gain": 1.5}
+# Many outlines are boxes, which grow when turned, so the last stages turn by right angles only.
+# They also join crops, so that the network sees pictures as large as those it will be given.
+JOINED = {"across": 2, "rate": 1.2e-3, "class_gain": 1.0, "any_angle": False}
 STAGES = {
     "one_flight": Stage(None, FIRST_FLIGHT, 3000),
-    "held_out": Stage("one_flight", FIRST_FLIGHT, 700, **JOINED),
+    "held_out": Stage("one_flight", FIRST_FLIGHT, 1200, **JOINED),
     "all_flights": Stage("one_flight", "", 3500),
-    "final": Stage("all_flights", "", 1500, **JOINED),
+    "final": Stage("all_flights", "", 2000, **JOINED),
 }
 
 Tile = tuple[np.ndarray, list[np.ndarray]]
@@ -57,13 +59,15 @@ def outlines(image: Path, side: int = 640) -> list[np.ndarray]:
     return [np.array(row, float).reshape(-1, 2) * side for row in rows]
 
 
-def random_crop(tile: Tile, rng: np.random.Generator) -> tuple[np.ndarray, list[list[float]]]:
-    """A turned, scaled and recoloured crop. Outlines give tight boxes at any angle."""
+def random_crop(
+    tile: Tile, rng: np.random.Generator, any_angle: bool
+) -> tuple[np.ndarray, list[list[float]]]:
+    """A turned, scaled and recoloured crop."""
     image, seals = tile
     centre = rng.uniform(CROP / 3, image.shape[0] - CROP / 3, 2)
     if seals and rng.random() < 0.7:
         centre = seals[rng.integers(len(seals))].mean(0) + rng.uniform(-0.5, 0.5, 2) * CROP
-    angle = rng.uniform(0, 360) if rng.random() < 0.6 else 90.0 * rng.integers(4)
+    angle = rng.uniform(0, 360) if any_angle and rng.random() < 0.6 else 90.0 * rng.integers(4)
     warp = cv2.getRotationMatrix2D(tuple(centre), angle, math.exp(rng.uniform(-0.4, 0.3)))
     warp[:, 2] += CROP / 2 - centre
     if rng.random() < 0.5:
@@ -84,13 +88,13 @@ def random_crop(tile: Tile, rng: np.random.Generator) -> tuple[np.ndarray, list[
 
 
 def random_batch(
-    tiles: list[Tile], rng: np.random.Generator, across: int
+    tiles: list[Tile], rng: np.random.Generator, stage: Stage
 ) -> dict[str, torch.Tensor]:
     """Crops, joined into pictures of `across` by `across`."""
-    count = round(BATCH / across**2)
+    across, count = stage.across, round(BATCH / stage.across**2)
     pictures, rows = np.zeros((count, across * CROP, across * CROP, 3), np.float32), []
     for picture, row, column in np.ndindex(count, across, across):
-        crop, boxes = random_crop(tiles[rng.integers(len(tiles))], rng)
+        crop, boxes = random_crop(tiles[rng.integers(len(tiles))], rng, stage.any_angle)
         pictures[picture, row * CROP : (row + 1) * CROP, column * CROP : (column + 1) * CROP] = crop
         rows += [[picture, *np.add(box, [column, row, 0, 0]) / across] for box in boxes]
     labels = torch.tensor(rows, dtype=torch.float32).reshape(-1, 5)
@@ -135,7 +139,7 @@ def fit(network: Any, images: list[Path], checkpoint: Path, stage: Stage) -> Non
     for step in range(start + 1, steps + 1):
         for group in optimiser.param_groups:
             group["lr"] = stage.rate * min(step / 100, 1) * (1 - 0.98 * step / steps)
-        batch = random_batch(tiles, np.random.default_rng([steps, step]), stage.across)
+        batch = random_batch(tiles, np.random.default_rng([steps, step]), stage)
         with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
             loss = criterion(network(batch["img"]), batch)[0].sum()
         optimiser.zero_grad()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -43,7 +44,6 @@ class Profile:
             **os.environ,
             "QGIS_CUSTOM_CONFIG_PATH": str(folder),
             "QT_QPA_PLATFORM": "offscreen",
-            "DISPLAY": "none",  # the desktop insists on the variable, even off screen
             "WHYMAP_PYTHON": sys.executable,
         }
 
@@ -68,4 +68,9 @@ class Profile:
     def desktop(self, script: Path, **variables: str) -> subprocess.CompletedProcess[str]:
         """Run a script in the QGIS desktop. The script must end the process."""
         options = ["--nologo", "--noversioncheck", "--profiles-path", str(self.folder)]
-        return self.start("qgis", *options, "--code", str(script), **variables)
+        command = ["qgis", *options, "--code", str(script)]
+        # Older versions crash off screen, so any display is better. All insist on the variable.
+        if shutil.which("xvfb-run") and shutil.which("xauth"):
+            return self.start("xvfb-run", "-a", *command, QT_QPA_PLATFORM="xcb", **variables)
+        screen = {"QT_QPA_PLATFORM": "xcb"} if os.environ.get("DISPLAY") else {"DISPLAY": "none"}
+        return self.start(*command, **screen, **variables)

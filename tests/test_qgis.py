@@ -21,7 +21,8 @@ def test_the_desktop(model, chip, radar, tmp_path):
     for name in PYTEST:  # which is pure Python, so QGIS's interpreter can borrow it
         origin = Path(importlib.util.find_spec(name).origin)
         origin = origin.parent if origin.name == "__init__.py" else origin
-        (tools / origin.name).symlink_to(origin)
+        for path in [origin, *origin.parent.glob(f"{name}-*.dist-info")]:
+            (tools / path.name).symlink_to(path)
     (files := tmp_path / "files").mkdir()
     (files / "chips").mkdir()
     for seed, scale in enumerate([1, np.nan, 1]):

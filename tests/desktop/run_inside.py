@@ -12,7 +12,15 @@ def run():
     sys.path.insert(0, f"{folder}/tools")
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     options = ["-c", os.devnull, "--confcutdir", suite, "--rootdir", suite, "--capture=sys"]
-    options += ["-p", "no:cacheprovider", "-p", "no:faulthandler", "-v", "--durations=5"]
+    options += [
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "no:faulthandler",
+        "-v",
+        "--no-header",
+        "--durations=5",
+    ]
     options += ["-k", os.environ.get("WHYMAP_ONLY", "")]
     code = 1
     with open(f"{folder}/log.txt", "w", buffering=1) as log, contextlib.redirect_stdout(log):

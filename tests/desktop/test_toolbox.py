@@ -32,6 +32,7 @@ def run_dialog(name, parameters):
     dialog.runAlgorithm()
     wait_until(lambda: finished)
     dialog.close()
+    core.QgsApplication.processEvents()
     assert finished == [True]
 
 
@@ -52,8 +53,7 @@ def test_layers_load_named_styled_and_in_order(flood, tmp_path):
     run_dialog("occlusion", flood)
     layers = {layer.name(): layer for layer in layers_from_the_top()}
     expected = ["Relevance (Scene)", "Predicted classes (Scene)", "Scene"]
-    assert set(layers) == set(expected)
-    assert list(layers) == expected or core.Qgis.QGIS_VERSION_INT < 33200
+    assert list(layers) == expected
     legend = layers[expected[0]].renderer().legendSymbologyItems()
     assert [colour.alpha() == 0 for _, colour in legend] == [False, False, True, False, False]
     assert legend[3][0] == "Evidence"
@@ -152,7 +152,7 @@ def test_the_batch_dialog_goes_on_past_an_empty_scene(files, tmp_path):
                 panel.tblParameters.cellWidget(row + 1, column).setValue(str(value))
             else:
                 panel.wrappers[row][column].setParameterValue(
-                    str(value), dialog.processingContext()
+                    str(value), core.QgsProcessingContext()
                 )
     dialog.runAlgorithm()
     assert not [item.text() for item in dialog.messageBar().items()]
