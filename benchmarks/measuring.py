@@ -21,7 +21,7 @@ from scipy.stats import spearmanr
 import whymap
 
 UNET16, YOLO = DATA / "models" / "unet16.onnx", DATA / "models" / "seals_yolov9t.onnx"
-NAMED = ("India_900498", "Spain_7370579", "USA")
+NAMED = ("India_900498", "Spain_7370579", "USA_905409")
 PEER_PASSES = 16
 Row = dict[str, Any]
 

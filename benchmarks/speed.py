@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
 from collections.abc import Iterator
@@ -16,8 +17,9 @@ from measuring import UNET16, YOLO, Row
 import whymap
 
 
-def _peer(chip: Path) -> float:
-    pixels = m.pixels_of(chip)
+@functools.cache
+def _peer() -> float:
+    pixels = m.pixels_of(m.chips(m.NAMED)[0])
     return min(m.onnx_pass(UNET16, pixels), m.captum_pass(m.as_torch(UNET16, (512, 512)), pixels))
 
 
@@ -26,7 +28,7 @@ def occlusion(work: Path) -> Iterator[Row]:
     for chip in m.chips(os.environ.get("CHIPS", "").split(",")):
         exact = whymap.occlusion(chip, model=UNET16)
         if "passes" in exact.record:
-            peer, fast = _peer(chip), whymap.occlusion(chip, model=UNET16, mode="fast")
+            peer, fast = _peer(), whymap.occlusion(chip, model=UNET16, mode="fast")
             yield {
                 "chip": m.name_of(chip),
                 "water": f"{exact.record['area_pixels'] / 512**2:.1%}",
@@ -41,7 +43,7 @@ def occlusion(work: Path) -> Iterator[Row]:
 def small_patches(work: Path) -> Iterator[Row]:
     """Occlusion at 8/8 and CLAIM's defaults with unet16.onnx, against the same peers"""
     for chip in m.chips(os.environ.get("CHIPS", ",".join(m.NAMED)).split(",")):
-        peer, options = _peer(chip), {"model": UNET16, "size": 8}
+        peer, options = _peer(), {"model": UNET16, "size": 8}
         fast = whymap.occlusion(chip, mode="fast", stride=8, **options)
         exact = whymap.occlusion(chip, stride=24, **options)  # every ninth region
         claim = whymap.claim(chip, model=UNET16, mode="fast")
@@ -58,7 +60,7 @@ def claim(work: Path) -> Iterator[Row]:
     """CLAIM's defaults with unet16.onnx, against the same peers"""
     for chip in m.chips(m.NAMED[:1]):
         result = whymap.claim(chip, model=UNET16)
-        yield {"chip": m.name_of(chip), "exact": m.speed_up(result, _peer(chip))}
+        yield {"chip": m.name_of(chip), "exact": m.speed_up(result, _peer())}
 
 
 def variants(work: Path) -> Iterator[Row]:
@@ -102,7 +104,8 @@ def _networks() -> Iterator[tuple[str, torch.nn.Module]]:
 
 
 def networks(work: Path) -> Iterator[Row]:
-    """Other networks with random weights, at 32/48, against `full` with the same input"""
+    """Other networks with random weights, at 32/48, against whole passes of the same input"""
+    from whymap.models.loading import load_model
     from whymap.models.torch_backend import export_onnx
 
     pixels = m.pixels_of(m.chips(m.NAMED)[0])
@@ -116,10 +119,8 @@ def networks(work: Path) -> Iterator[Row]:
         stored.write_bytes(export_onnx(network.eval(), (1, 2, 512, 512)).SerializeToString())
         for form, model in (("ONNX", stored), ("Torch", network)):
             options = {"model": model, "area": water, "fill": "minimum", "tile": 512}
-            few = [
-                whymap.occlusion(image, mode="full", stride=s, **options) for s in (512, 512, 160)
-            ]
-            each = (few[2].record["seconds"] - few[1].record["seconds"]) / 15
+            whole = functools.partial(load_model(model).run, image[None])
+            each = min(m.seconds(whole) for _ in range(2))
             exact, fast = (
                 whymap.occlusion(image, mode=x, stride=48, **options) for x in ("exact", "fast")
             )

@@ -68,7 +68,7 @@ class JobAlgorithm(WhymapAlgorithm):
             self._python = settings.engine_python()
             values = Values(self, parameters, context, self._fetching)
             self._options, self._protected = values.options(self.declared), values.vector_files()
-        self._scene_name = values.scene.name() if values.scene else ""
+        self._suffix = f" ({Path(values.scene.name()).name})" if values.scene else ""
         if "scheduler" in self._options and not self._options["scheduler"]:
             self._options["scheduler"] = settings.processing_setting(settings.SCHEDULER)
         return True
@@ -124,8 +124,7 @@ class JobAlgorithm(WhymapAlgorithm):
             path = paths.get(output.name)
             if path and context.willLoadLayerOnCompletion(path):
                 details = context.layerToLoadOnCompletionDetails(path)
-                scene = Path(self._scene_name).stem
-                details.name = tr(output.label) + (f" ({scene})" if scene else "")
+                details.name = tr(output.label) + self._suffix
                 details.forceName = True
                 details.layerSortKey = output.height
                 details.setPostProcessor(Presenter(output.height))

@@ -53,7 +53,8 @@ class Values:
         self._extent: QgsRectangle | None = None
 
     def options(self, declared: Algorithm) -> dict[str, Any]:
-        self.scene = next(filter(sources.is_scene, map(self._layer, self._listed("INPUT"))), None)
+        layers = map(self._layer, self._listed("INPUT"))
+        self.scene = next((layer for layer in layers if isinstance(layer, QgsRasterLayer)), None)
         if declared.parameter("extent") and self._listed("EXTENT"):
             crs = [self.scene.crs()] if self.scene else []
             self._extent = self._algorithm.parameterAsExtent(
