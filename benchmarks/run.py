@@ -24,7 +24,7 @@ TARGETS = (
 )
 TARGETS += (speed.networks, scale.whole_scene, scale.growth, scale.interfaces)
 STUDIES = (planted.digits, planted.shortcut, studies.counting, studies.counterfactuals)
-STUDIES += (studies.perturbations, studies.water_first)
+STUDIES += (studies.perturbations,)
 
 
 def main(names: list[str]) -> None:

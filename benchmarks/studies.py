@@ -10,7 +10,6 @@ from pathlib import Path
 import measuring as m
 import numpy as np
 import pyogrio
-import rasterio
 import scenes
 import shapely
 from measuring import Row
@@ -99,28 +98,12 @@ def perturbations(work: Path) -> Iterator[Row]:
     print(result.record["message"], f"The report is in {out}.\n")
     pairs = {(p["first"], p["second"]): p["rank_correlation"] for p in _rows(result.files["pairs"])}
     facts = ("auc", "mean_size", "positive_share", "mean_inside", "mean_at_edge", "mean_outside")
-    for row in _rows(result.files["settings"]):
+    for row in (rows := _rows(result.files["settings"])):
         beside = pairs.get((row["setting"].replace(row["fill"], "class-mean"), row["setting"]), 1)
         numbers = {fact.replace("_", " "): float(row[fact]) for fact in facts}
         yield {"setting": row["setting"], **numbers, "corr. with class-mean": float(beside)}
-
-
-def water_first(work: Path) -> Iterator[Row]:
-    """Whether maps that rank water first are more faithful, over five fills at 32/32"""
-    for chip in m.chips(WET):
-        with rasterio.open(whymap.predict(chip).files["classes"]) as dataset:
-            water = (dataset.read(1) == 1).reshape(16, 32, 16, 32).mean((1, 3)).ravel()
-        likeness, aucs = [], []
-        for fill in ("class-mean", "minimum", "local-sample", "patch", "shuffle"):
-            found = whymap.occlusion(chip, fill=fill, stride=32, repeats=1, interpolation="nearest")
-            ranks = np.nan_to_num(found.read("relevance", 1)[16::32, 16::32]).ravel()
-            likeness.append(spearmanr(ranks, water)[0])
-            aucs.append(
-                whymap.faithfulness(chip, relevance=found.files["relevance"], points=6).record[
-                    "auc"
-                ]
-            )
-        yield {
-            "chip": m.name_of(chip),
-            "correlation of water-first with AUC": spearmanr(likeness, aucs)[0],
-        }
+    lead = [
+        (float(r["mean_inside"]) - float(r["mean_outside"])) / float(r["mean_size"]) for r in rows
+    ]
+    correlation = spearmanr(lead, [float(row["auc"]) for row in rows])[0]
+    print(f"\nRank correlation of water's lead over the background with AUC: {correlation:.2f}")

@@ -75,8 +75,8 @@ def categories(names: list[str], first: int = 0) -> list[Entry]:
     return [(i + first, CATEGORIES[i % len(CATEGORIES)], 170, name) for i, name in enumerate(names)]
 
 
-def palette(entries: list[Entry]) -> str:
-    return _render("palette.qml", entries=entries)
+def palette(entries: list[Entry], band: int = 1) -> str:
+    return _render("palette.qml", entries=entries, band=band)
 
 
 def classes(names: list[str]) -> str:

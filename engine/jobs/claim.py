@@ -114,6 +114,7 @@ def _write_maps(
     def bands(label: str) -> list[str]:
         return [f"{label} {name}" for name in names] or [label]
 
+    shown = int((groups == 0).sum(0).argmax()) + 1  # the band that decides most
     heat = painted(
         study, cells, np.array([*norms, np.nan], np.float32)[groups], bands("relevance"), False
     )
@@ -122,7 +123,7 @@ def _write_maps(
         study,
         "relevance",
         heat,
-        styles.sequential(*ends, ("Weak response", "Strong response"), styles.EVIDENCE[1]),
+        styles.sequential(*ends, ("Weak response", "Strong response"), styles.EVIDENCE[1], shown),
     )
     numbers = painted(study, cells, groups + np.float32(1), bands("macro-feature"), False)
     data = replace(
@@ -133,7 +134,7 @@ def _write_maps(
     )
     # The weakest is most of the scene, and is left clear.
     entries = [(v, c, 0 if v == len(norms) > 1 else alpha, text) for v, c, alpha, text in entries]
-    write_map(study, "macro_features", data, styles.palette(entries))
+    write_map(study, "macro_features", data, styles.palette(entries, shown))
 
 
 def _write_report(

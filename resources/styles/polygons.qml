@@ -24,8 +24,8 @@
   {% if label %}
   <labeling type="simple">
     <settings>
-      <text-style fieldName="{{ label }}" isExpression="1" fontSize="8" textColor="20,20,20,255">
-        <text-buffer bufferDraw="1" bufferSize="0.7" bufferColor="255,255,255,255" bufferOpacity="0.8"/>
+      <text-style fieldName="{{ label }}" isExpression="1" fontSize="9" fontWeight="75" textColor="20,20,20,255">
+        <text-buffer bufferDraw="1" bufferSize="0.6" bufferColor="255,255,255,255" bufferOpacity="0.8"/>
       </text-style>
       <placement placement="8" dist="1"/>
     </settings>
