@@ -23,7 +23,13 @@ TARGETS = (
     speed.tiling,
 )
 TARGETS += (speed.networks, scale.whole_scene, scale.growth, scale.interfaces)
-STUDIES = (planted.digits, planted.shortcut, studies.counting, studies.counterfactuals)
+STUDIES = (
+    planted.digits,
+    planted.shortcut,
+    studies.counting,
+    studies.boxes,
+    studies.counterfactuals,
+)
 STUDIES += (studies.perturbations,)
 
 

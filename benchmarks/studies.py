@@ -13,6 +13,7 @@ import pyogrio
 import scenes
 import shapely
 from measuring import Row
+from PIL import Image, ImageDraw
 from scipy.stats import spearmanr
 
 import whymap
@@ -44,9 +45,7 @@ def counterfactuals(work: Path) -> Iterator[Row]:
             yield {"edit": edit, "mask": mask, "images": len(records), **means}
 
 
-def _boat() -> object:
-    from PIL import Image, ImageDraw
-
+def _boat() -> Image.Image:
     picture = Image.new("RGBA", (200, 70))
     draw = ImageDraw.Draw(picture)
     draw.polygon([(2, 8), (130, 2), (198, 35), (130, 68), (2, 62)], "#b3382c", "#eeeeee", 5)
@@ -56,7 +55,7 @@ def _boat() -> object:
 
 
 def counting(work: Path) -> Iterator[Row]:
-    """Counts on a mosaic of 64 tiles as it shifts, and boxes against Ultralytics"""
+    """Counts on a mosaic of 64 tiles as it shifts against the model's tiles"""
     mosaic = scenes.seal_mosaic(8, 8) | 1
     for model in ("seals", m.YOLO):
         counts = []
@@ -66,14 +65,20 @@ def counting(work: Path) -> Iterator[Row]:
             counts.append(whymap.detect(path, model=model).record["count"])
         result = f"{counts}: {np.ptp(counts) / np.mean(counts):.1%}"
         yield {"check": f"shifts, {Path(model).stem}", "result": result}
+
+
+def boxes(work: Path) -> Iterator[Row]:
+    """Boxes of seals_yolov9t.onnx against Ultralytics' own"""
     os.environ["YOLO_OFFLINE"], os.environ["YOLO_AUTOINSTALL"] = "true", "false"
     from ultralytics import YOLO
 
     peer, gaps = YOLO(m.YOLO, "detect"), []
     for tile in scenes.seal_tiles(20):
-        theirs = peer(tile, conf=0.4, verbose=False)[0].boxes.xyxy.numpy()
+        picture = Image.open(tile).convert("RGB")  # JPEG decoders differ, so both get these pixels
+        pixels = np.asarray(picture).transpose(2, 0, 1)
+        theirs = peer(picture, conf=0.4, verbose=False)[0].boxes.xyxy.numpy()
         shapes = shapely.from_wkb(
-            pyogrio.raw.read(whymap.detect(tile, model=m.YOLO).files["detections"])[2]
+            pyogrio.raw.read(whymap.detect(pixels, model=m.YOLO).files["detections"])[2]
         )
         ours = abs(shapely.bounds(shapes))[:, [0, 3, 2, 1]]
         gaps += list(abs(ours - theirs).max(1)) if len(ours) == len(theirs) else [np.inf]
