@@ -9,7 +9,8 @@ from ..geometry import areas
 from .runner import IncrementalRunner
 
 MARGINS = (8, 16, 32, 64, 128)
-SAMPLE = (6, 16)  # the fewest and the most; each round also computes half as many of the strongest
+SAMPLE = (6, 16)  # the fewest and the most edits that stand for the rest
+STRONGEST_PASSES = 2  # what a round spends on exact results for the strongest edits
 TOLERANCE = 0.014  # on the sample, to leave room for sampling error below the promised 2 %
 LEAST_CORRELATION = 0.993
 REFINED_ENERGY = 0.99
@@ -30,25 +31,31 @@ def fast_drops(
         return boxes[chosen], lambda index: edit_at(int(chosen[index])), report
 
     sample = int(np.clip(len(boxes) // 24, *SAMPLE))
+    strongest = int(max(min(STRONGEST_PASSES / max(exact_cost, 1e-9), len(boxes) / 20), 3))
     budget, reported = WORTHWHILE_SHARE * exact_cost * len(boxes), 0
     drops, known = np.zeros((len(boxes), runner.score.count)), np.zeros(len(boxes), bool)
     todo = np.arange(len(boxes))
     # Large edits need more room, unless the windows already hold the objects that are scored.
     roomy = runner.score.subjects is None and np.median(areas(boxes)) > 16**2
-    for margin in MARGINS[int(roomy) :]:
-        budget -= runner.share_of_full(boxes, margin) * len(todo) + exact_cost * 1.5 * sample
+    for attempt, margin in enumerate(MARGINS[int(roomy) :]):
+        budget -= runner.share_of_full(boxes, margin) * len(todo) + exact_cost * (
+            strongest + sample
+        )
         if budget < 0:
             break
         advance(len(boxes) - len(todo) - reported)
         drops[todo], reported = runner.drops(*only(todo, advance), margin), len(boxes)
-        checked, weights = _worth_checking(drops.sum(1), known, sample)
+        checked, weights = _worth_checking(drops.sum(1), known, strongest, sample)
         if not len(checked):
             break
         estimate, known[checked] = drops[checked].sum(1), True
         drops[checked] = precise.drops(*only(checked, lambda _: None))
         scores = drops.sum(1)
         squared = weights @ (estimate - scores[checked]) ** 2 / (scores @ scores or 1)
-        ranked = _rank_correlation(scores, checked, estimate, weights) >= LEAST_CORRELATION
+        # One faint edit that changes sign fails this test, so it widens the margin only once.
+        ranked = (
+            attempt or _rank_correlation(scores, checked, estimate, weights) >= LEAST_CORRELATION
+        )
         if ranked and squared <= TOLERANCE**2:
             return drops, margin, float(np.sqrt(squared))
         todo = np.flatnonzero(~known & (_holds_the_energy(scores) if ranked else True))
@@ -57,12 +64,12 @@ def fast_drops(
 
 
 def _worth_checking(
-    scores: np.ndarray, known: np.ndarray, count: int
+    scores: np.ndarray, known: np.ndarray, first: int, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The strongest edits, and a sample of the rest with how many others each stands for."""
     sizes = abs(scores) * ~known
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    strongest, rest = order[: count // 2], order[count // 2 :]
+    strongest, rest = order[:first], order[first:]
     if not len(rest):
         return strongest, np.zeros(len(strongest))
     # The error is largest where the effect is, but the ranks can be wrong anywhere.
