@@ -6,7 +6,7 @@ SOURCE := catalog engine models plugin processing *.py
 .PHONY: test lint demo zip bench reference engine qgis
 
 test: lint qgis
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2
 
 # mypy needs the package's folder to carry the package's name.
 lint: engine

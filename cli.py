@@ -18,7 +18,7 @@ NEGATIVE_NUMBERS = re.compile(r"-\.?\d[-+\d.,eE ]*")
 
 
 def _add_option(group: Any, parameter: Parameter) -> None:
-    text = f"{parameter.label}. {parameter.help}"
+    text = f"{parameter.label}. {parameter.help}".replace("%", "%%")
     if parameter.kind == "bool":
         group.add_argument(parameter.flag, action="store_true", help=text)
         return
