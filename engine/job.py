@@ -68,8 +68,13 @@ class Job:
         self.record["message"] = message
         self.log(message)
 
-    def checkpoints(self, inputs: Iterable[str | Path], model_hash: str | None) -> Path | None:
-        """A folder named after all that results depend on; None if some of that is unknowable."""
+    def checkpoints(
+        self, inputs: Iterable[str | Path], model_hash: str | None, area_hash: str | None = None
+    ) -> Path | None:
+        """A folder named after all that results depend on; None if some of that is unknowable.
+
+        `area_hash` stands for the area's path, which QGIS makes anew for each run.
+        """
         paths = [os.path.abspath(path) for path in inputs]
         if model_hash is None or not all(map(os.path.exists, paths)):
             return None
@@ -79,6 +84,7 @@ class Job:
             for s in [os.stat(path)]
         ]
         options = {name: value for name, value in self.options.items() if name != "scheduler"}
+        options |= {"area": area_hash} if area_hash else {}
         key = json.dumps(
             plain([__version__, self.name, options, states, model_hash, len(self._tasks)])
         )

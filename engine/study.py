@@ -156,7 +156,11 @@ class Study:
     @cached_property
     def tasks(self) -> Tasks:
         """Made on first use, when every input that the results depend on has been opened."""
-        return self.job.tasks(self.job.checkpoints(self._files, self._identity), self._one_of_many)
+        files, shapes = self._files, None
+        if isinstance(self._area, VectorOverlay):
+            files, shapes = [f for f in files if f not in self._area.files], self._area.digest()
+        folder = self.job.checkpoints(files, self._identity, shapes)
+        return self.job.tasks(folder, self._one_of_many)
 
     def overlay(self, source: Any) -> Overlay:
         overlay = open_overlay(source, self.grid, self._whole)

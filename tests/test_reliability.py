@@ -142,6 +142,16 @@ def test_a_stopped_job_resumes_unless_something_changed(model, radar, tmp_path, 
     save(scene, radar + 1, ["VV", "VH"])
     assert not logged(whymap.occlusion(scene, **options), "resuming")
 
+    def triangle(name, east):
+        ring = [[14, 44], [east, 44], [14, 46], [14, 44]]
+        (tmp_path / name).write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+        return {"area": tmp_path / name}
+
+    options |= triangle("first.geojson", 18)
+    interrupt()
+    assert not logged(whymap.occlusion(scene, **options | triangle("b.geojson", 19)), "resuming")
+    assert logged(whymap.occlusion(scene, **options | triangle("copy.geojson", 18)), "resuming")
+
 
 def test_blocks_that_cannot_reach_the_area_are_skipped(model, chip):
     area = np.pad(np.ones((8, 8), bool), (0, 88))

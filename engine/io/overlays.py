@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,9 @@ class VectorOverlay:
             shapes, lambda points: grid.to_pixels(reproject(points, meta["crs"], grid.crs))
         )
         self._tree = shapely.STRtree(self.shapes)
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(shapely.to_wkb(self.shapes))).hexdigest()
 
     def points(self) -> np.ndarray | None:
         """(row, column) of each point, if the layer has nothing but points."""

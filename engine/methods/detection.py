@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
-import shapely
 
 from ...models.decoders import box_iou, shared_area
 from ...window import Window
@@ -117,6 +116,8 @@ def merge(found: dict[int, np.ndarray], tiles: list[Tile], scene: Window) -> Det
 
     Boxes of the same tile never suppress each other here, so neighbours that touch stay apart.
     """
+    import shapely  # only here, so that explanations run on a host without it
+
     rows = np.concatenate([np.zeros((0, 6)), *found.values()])
     owner = np.repeat(list(found), [len(part) for part in found.values()]).astype(int)
     low, high, classes = rows[:, :2], rows[:, 2:4], rows[:, 5].astype(int)
