@@ -22,7 +22,7 @@ class FullRunner:
 
     @cached_property
     def output(self) -> torch.Tensor:
-        return torch.from_numpy(self._model.run(self._pixels[None]))
+        return torch.from_numpy(self._model.run_tile(self._pixels)[None])
 
     def drops(self, boxes: np.ndarray, edit_at: EditAt, advance: Advance) -> np.ndarray:
         def run(part: slice) -> np.ndarray:

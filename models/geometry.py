@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 
@@ -16,6 +17,7 @@ ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Identity", "Float"),
 }
 PER_CHANNEL = {"BatchNormalization", "QuantizeLinear", "DequantizeLinear"}
+OUTWARDS = np.array([-1, -1, 1, 1])
 FAR = 1 << 24
 EVERYWHERE = np.array([-FAR, -FAR, FAR, FAR])
 
@@ -34,6 +36,8 @@ class Footprint:
 
     def reach(self, boxes: np.ndarray) -> np.ndarray:
         """The output cells that these input cells affect."""
+        if self == POINT:
+            return boxes
         return self._spread(boxes) if self.transposed else self._collect(boxes)
 
     def source(self, boxes: np.ndarray) -> np.ndarray:
@@ -57,17 +61,23 @@ POINT = Footprint()
 def hull(*boxes: np.ndarray) -> np.ndarray:
     if len(boxes) == 1:
         return boxes[0]
-    stacked = np.stack(np.broadcast_arrays(*boxes))
-    return np.concatenate([stacked[..., :2].min(0), stacked[..., 2:].max(0)], -1)
+    return np.asarray(reduce(np.maximum, (box * OUTWARDS for box in boxes)) * OUTWARDS)
 
 
 def overlap(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    start = np.maximum(one[..., :2], other[..., :2])
-    return np.concatenate([start, np.minimum(one[..., 2:], other[..., 2:])], -1)
+    return np.asarray(np.minimum(one * OUTWARDS, other * OUTWARDS) * OUTWARDS)
 
 
 def areas(boxes: np.ndarray) -> np.ndarray:
     return np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(-1)
+
+
+def box_sums(values: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The sum of a map over each box, which may hang over its edge."""
+    top, left, bottom, right = boxes.clip(0, values.shape * 2).T
+    table = np.pad(values.cumsum(0, np.float64).cumsum(1), (1, 0))
+    sums = table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
+    return np.asarray(sums)
 
 
 def footprint_of(node: Node, graph: Graph, changed: list[str]) -> Footprint | None:

@@ -44,6 +44,7 @@ class Model:
         self.backend, self.card, self.card_sources = backend, card, card_sources
         self.requested_device, self.output_index = device, output
         self.batcher = Batcher(backend.input_shape[0] or 1 << 16)
+        self._last_tile: tuple[np.ndarray, np.ndarray] | None = None
         self.graph_problem: str | None = None
         self.graph = functools.lru_cache(2)(self._specialise)
         self.recipe: tuple[Any, ...] = ()  # how another process loads the same model
@@ -204,6 +205,13 @@ class Model:
                 f"{batch.shape[2:]}: state a tile size that it was made for."
             )
         return outputs
+
+    def run_tile(self, pixels: np.ndarray) -> np.ndarray:
+        """The raw output for one tile. The last is kept, as a chip is predicted and then explained."""
+        last = self._last_tile
+        if last is None or not np.array_equal(last[0], pixels):
+            last = self._last_tile = pixels.copy(), self.run(pixels[None])[0]
+        return last[1]
 
     def accepts(self, size: Size) -> bool:
         try:

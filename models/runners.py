@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,10 @@ def why_not_incremental(model: Model, graph: Graph | None) -> str | None:
 class Runners:
     """Runs the tiles of one job, which all have the same size."""
 
-    def __init__(self, model: Model, mode: str) -> None:
-        self._model, self._mode = model, mode
-        self._program: Program | None = None
+    def __init__(self, model: Model, mode: str, tile_size: tuple[int, int]) -> None:
+        self._model, self._mode, self._size = model, mode, tile_size
         self._problem: str | None = None
+        self._verified = False
 
     def drops(
         self, pixels: np.ndarray, score: Score, boxes: np.ndarray, edit_at: EditAt, advance: Advance
@@ -54,32 +55,67 @@ class Runners:
         }
         if not len(boxes):
             return np.zeros((0, score.count)), record
-        windowed = None if self._mode == "full" else self._incremental(full, pixels, score)
         precise: FullRunner | IncrementalRunner = full
-        exact_cost = windowed.share_of_full(boxes) if windowed else 1
-        if windowed and exact_cost < WORTHWHILE_SHARE:
-            precise = windowed
-            record |= {"mode": "exact", "device": windowed.device}
-        drops = None
-        if windowed and self._mode == "fast":
-            capped = self._for_detections(full, pixels, score) or windowed
-            cost = exact_cost if precise is windowed else WORTHWHILE_SHARE
-            if not windowed.has_gradients:
-                log.append("The model has no gradients, so it runs exact instead of fast.")
-            elif fast := fast_drops(capped, precise, cost, boxes, edit_at, advance):
-                drops, margin, error = fast
-                record |= {"mode": "fast", "device": windowed.device}
-                record |= {"fast_margin": margin, "fast_error": error}
-            else:
-                log.append(
-                    "Fast mode would be too inaccurate or no faster, so exact results are used."
-                )
+        fast = None
+        if self._mode != "full" and self._program and not self._problem:
+            windowed = IncrementalRunner(self._program, pixels, score)
+            cost = windowed.share_of_full(boxes)
+            capped = self._capped(windowed, full, pixels, log) if self._mode == "fast" else None
+            if cost < WORTHWHILE_SHARE and self._agrees(windowed, full):
+                precise = windowed
+                record |= {"mode": "exact", "device": windowed.device}
+            if capped:
+                cost = cost if precise is windowed else WORTHWHILE_SHARE
+                if fast := fast_drops(capped, precise, cost, boxes, edit_at, advance):
+                    record |= {"mode": "fast", "device": capped.device}
+                    record |= {"fast_margin": fast.margin, "fast_error": fast.error}
+                else:
+                    log.append("Fast mode would be no faster, so exact results are used.")
         if self._problem:
             log.append(f"The model runs in whole passes, because {self._problem}.")
-        elif windowed and record["mode"] == "full":
+        elif self._mode != "full" and record["mode"] == "full":
             log.append("An edit reaches most of this network, so whole passes are the faster way.")
         log.append(f"Ran in mode {record['mode']} on device {record['device']}.")
-        return precise.drops(boxes, edit_at, advance) if drops is None else drops, record
+        return fast.drops if fast else precise.drops(boxes, edit_at, advance), record
+
+    @functools.cached_property
+    def _program(self) -> Program | None:
+        graph = self._model.graph(self._size)
+        self._problem = why_not_incremental(self._model, graph)
+        device = torch_device(self._model.requested_device)
+        with self._guarded():
+            return Program(graph, device) if graph and not self._problem else None
+        return None
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as failure:  # any operator may be unusual, and whole passes still work
+            self._problem = f"its graph does not run in PyTorch ({first_line(failure)})"
+
+    def _agrees(self, runner: IncrementalRunner, full: FullRunner) -> bool:
+        """Whether PyTorch gives the model's own result, which the first tile shows."""
+        if not self._verified and not self._problem:
+            with self._guarded():
+                expected = full.output.cpu().flatten()
+                error = (runner.output.cpu().flatten() - expected).norm()
+                self._verified = bool(error <= 1e-2 * expected.norm())  # float16 runs in float32
+                self._problem = None if self._verified else "PyTorch gives another result for it"
+        return not self._problem
+
+    def _capped(
+        self, windowed: IncrementalRunner, full: FullRunner, pixels: np.ndarray, log: list[str]
+    ) -> IncrementalRunner | None:
+        """The runner for fast mode, with its gradients, whose forward pass gives the output too."""
+        if picked := self._for_detections(full, pixels, windowed.score):
+            return picked
+        if not windowed.has_gradients:
+            log.append("The model has no gradients, so it runs exact instead of fast.")
+            return None
+        with self._guarded():
+            _ = windowed.gradients
+        return windowed if self._agrees(windowed, full) else None
 
     def _for_detections(
         self, full: FullRunner, pixels: np.ndarray, score: Score
@@ -87,43 +123,21 @@ class Runners:
         """A runner that decodes only the anchors on the detections, if the head allows that."""
         if score.subjects is None or self._program is None:
             return None
-        if not (found := with_picked_anchors(self._program.graph, score.subjects)):
+        if not (found := with_picked_anchors(self._program.capped, score.subjects)):
             return None
-        runner = IncrementalRunner(Program(found[0], self._program.device), pixels, score)
+        runner = IncrementalRunner(
+            Program(found[0], self._program.device, rewrite=False), pixels, score
+        )
         with contextlib.suppress(RuntimeError):  # a head that mixes its anchors
-            _ = runner.has_gradients and runner.gradients
-            if torch.allclose(runner.output.cpu(), full.output[..., found[1]], 1e-2, 1e-2):
-                return runner
+            if runner.has_gradients and runner.gradients:
+                same = torch.allclose(
+                    runner.output.cpu(), full.output[..., found[1]].cpu(), 1e-2, 1e-2
+                )
+                return runner if same else None
         return None
-
-    def _incremental(
-        self, full: FullRunner, pixels: np.ndarray, score: Score
-    ) -> IncrementalRunner | None:
-        if self._program:
-            return IncrementalRunner(self._program, pixels, score)
-        graph = self._model.graph(pixels.shape[1:])
-        self._problem = self._problem or why_not_incremental(self._model, graph)
-        if self._problem or graph is None:
-            return None
-        device = torch_device(self._model.requested_device)
-        try:
-            program = Program(graph, device)
-            runner = IncrementalRunner(program, pixels, score)
-            if self._mode == "fast" and runner.has_gradients and score.subjects is None:
-                _ = runner.gradients  # their forward pass gives the output too
-            expected = full.output.flatten()
-            error = (runner.output.cpu().flatten() - expected).norm()
-        except Exception as failure:  # any operator may be unusual, and whole passes still work
-            self._problem = f"its graph does not run in PyTorch ({first_line(failure)})"
-            return None
-        if not error <= 1e-2 * expected.norm():  # float16 models run here in float32
-            self._problem = "its graph gives another result in PyTorch"
-            return None
-        self._program = program
-        return runner
 
 
 @functools.lru_cache(1)
 def runners_for(model: Model, mode: str, tile_size: tuple[int, int]) -> Runners:
     """Shared by a comparison's settings, and by the jobs of a warm engine."""
-    return Runners(model, mode)
+    return Runners(model, mode, tile_size)

@@ -45,9 +45,7 @@ def _predict_tile(network: TiledModel, tile: Tile, advance: Callable[[float], No
     block = network.scene.read(tile.window)
     valid = block.valid[tile.core.index_in(tile.window)]
     if valid.any():
-        values = tile_values(
-            network, tile, network.model.run(network.network_input(block)[None])[0]
-        )
+        values = tile_values(network, tile, network.model.run_tile(network.network_input(block)))
     else:
         values = np.zeros((len(network.model.classes), *valid.shape))
     advance(1)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from ...errors import OptionError
+from ...models.geometry import box_sums
 from ...window import Window
 from .scene import BLOCK, Reader, Scene
 
@@ -99,11 +100,7 @@ class Squares:
 
     def sums(self, window: Window, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ids, boxes = self.touching(window)
-        top, left, bottom, right = (boxes - window[:2] * 2).clip(0, window.shape * 2).T
-        table = np.pad(values.cumsum(0, np.float64).cumsum(1), (1, 0))
-        return ids, table[bottom, right] - table[top, right] - table[bottom, left] + table[
-            top, left
-        ]
+        return ids, box_sums(values, boxes - window[:2] * 2)
 
     def paint(self, scores: np.ndarray, window: Window, linear: bool) -> np.ndarray:
         """A score sits at its square's centre. Beyond the outer centres it stays level."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..geometry import Geometry
 from ..graph import Graph, Node
 from .lanes import SHARED
 from .operators import operator_for
@@ -18,8 +19,9 @@ from .rewrites import rewritten
 class Program:
     """The operators and weights of a graph, on a device."""
 
-    def __init__(self, graph: Graph, device: str) -> None:
-        self.graph, self.device = rewritten(graph), device
+    def __init__(self, graph: Graph, device: str, rewrite: bool = True) -> None:
+        self.graph, self.device = rewritten(graph) if rewrite else graph, device
+        self.exact, self.capped = Geometry(self.graph), Geometry(self.graph, linearise=True)
         self.made_by, self.uses = self.graph.producers(), self.graph.uses()
         self.operators = {node: operator_for(node, self.graph) for node in self.graph.nodes}
         self.constants = {

@@ -1,6 +1,9 @@
-"""Fast mode's check of itself: the margin is widened until a sample agrees with exact results."""
+"""Fast mode's check of itself: doubtful edits get wider margins until a sample is right."""
 
 from __future__ import annotations
+
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,12 +12,19 @@ from ..geometry import areas
 from .runner import IncrementalRunner
 
 MARGINS = (8, 16, 32, 64, 128)
-SAMPLE = (6, 16)  # the fewest and the most edits that stand for the rest
-STRONGEST_PASSES = 2  # what a round spends on exact results for the strongest edits
-TOLERANCE = 0.014  # on the sample, to leave room for sampling error below the promised 2 %
-LEAST_CORRELATION = 0.993
-REFINED_ENERGY = 0.99
+SAMPLE = (4, 24)  # the fewest and the most edits that stand for the rest
+DOUBTFUL_PASSES = 0.6  # what is spent on exact results for the most doubtful edits
+# Below the promised 2 %, as a sample can miss large errors; less so once the worst are mended.
+TOLERANCE = (0.012, 0.016)
+AIM = 0.01  # when widening
+RANK_LOSS = 0.005  # of the rank correlation, if every edit were wrong by its doubt
 WORTHWHILE_SHARE = 0.6
+
+
+class Estimate(NamedTuple):
+    drops: np.ndarray
+    margin: int  # the widest that was used
+    error: float  # the estimated relative L2 error
 
 
 def fast_drops(
@@ -24,74 +34,75 @@ def fast_drops(
     boxes: np.ndarray,
     edit_at: EditAt,
     advance: Advance,
-) -> tuple[np.ndarray, int, float] | None:
-    """The drops, the margin and the estimated relative L2 error; None if exact is better."""
+) -> Estimate | None:
+    """`exact_cost` is that of one edit, in whole passes. None if exact would be as fast."""
 
-    def only(chosen: np.ndarray, report: Advance) -> tuple[np.ndarray, EditAt, Advance]:
-        return boxes[chosen], lambda index: edit_at(int(chosen[index])), report
+    def only(chosen: np.ndarray) -> tuple[np.ndarray, EditAt, Advance]:
+        return boxes[chosen], lambda index: edit_at(int(chosen[index])), lambda _: advance(0)
 
-    sample = int(np.clip(len(boxes) // 24, *SAMPLE))
-    strongest = int(max(min(STRONGEST_PASSES / max(exact_cost, 1e-9), len(boxes) / 20), 3))
-    budget, reported = WORTHWHILE_SHARE * exact_cost * len(boxes), 0
-    drops, known = np.zeros((len(boxes), runner.score.count)), np.zeros(len(boxes), bool)
-    todo = np.arange(len(boxes))
+    @functools.cache
+    def pays(margin: int, spare: float = 1) -> bool:
+        return runner.share_of_full(boxes, margin) < WORTHWHILE_SHARE * exact_cost * spare
+
+    sample = int(np.clip(len(boxes) // 40, *SAMPLE))
+    first = int(max(min(DOUBTFUL_PASSES / max(exact_cost, 1e-9), len(boxes) / 40), 1))
     # Large edits need more room, unless the windows already hold the objects that are scored.
-    roomy = runner.score.subjects is None and np.median(areas(boxes)) > 16**2
-    for attempt, margin in enumerate(MARGINS[int(roomy) :]):
-        budget -= runner.share_of_full(boxes, margin) * len(todo) + exact_cost * (
-            strongest + sample
+    start = int(runner.score.subjects is None and np.median(areas(boxes)) > 16**2)
+    if not pays(MARGINS[start], 1 - 2 * (first + sample) / len(boxes)):
+        return None
+    drops, doubts = runner.estimates(boxes, edit_at, advance, MARGINS[start])
+    checked, weights = _worth_checking(doubts, first, sample)
+    truth = precise.drops(*only(checked)) if len(checked) else drops[checked]
+    levels, widest = np.full(len(boxes), start), MARGINS[start]
+    while True:
+        best, open_doubts = drops.copy(), doubts.copy()
+        best[checked], open_doubts[checked] = truth, 0
+        scores, wrong = best.sum(1), (drops[checked] - truth).sum(1) ** 2
+        # Errors have a long tail, so the sample is backed by how errors go with doubts.
+        by_doubt = (
+            wrong.sum() / (doubts[checked] @ doubts[checked] or 1) * open_doubts @ open_doubts
         )
-        if budget < 0:
-            break
-        advance(len(boxes) - len(todo) - reported)
-        drops[todo], reported = runner.drops(*only(todo, advance), margin), len(boxes)
-        checked, weights = _worth_checking(drops.sum(1), known, strongest, sample)
-        if not len(checked):
-            break
-        estimate, known[checked] = drops[checked].sum(1), True
-        drops[checked] = precise.drops(*only(checked, lambda _: None))
-        scores = drops.sum(1)
-        squared = weights @ (estimate - scores[checked]) ** 2 / (scores @ scores or 1)
-        # One faint edit that changes sign fails this test, so it widens the margin only once.
-        ranked = (
-            attempt or _rank_correlation(scores, checked, estimate, weights) >= LEAST_CORRELATION
-        )
-        if ranked and squared <= TOLERANCE**2:
-            return drops, margin, float(np.sqrt(squared))
-        todo = np.flatnonzero(~known & (_holds_the_energy(scores) if ranked else True))
-    advance(-reported)
-    return None
+        error = np.sqrt(max(weights @ wrong, by_doubt) / (scores @ scores or 1))
+        todo = _largest(_rank_losses(scores, open_doubts), RANK_LOSS)
+        if error > TOLERANCE[int(levels.max() > start)] and open_doubts.any():
+            allowed = (AIM / error) ** 2 * open_doubts @ open_doubts
+            todo |= doubts >= open_doubts[_largest(open_doubts**2, allowed)].min()
+        if not todo.any():
+            return Estimate(best, widest, float(error) * open_doubts.any())
+        levels += todo
+        for level in np.unique(levels[todo]).tolist():
+            chosen = np.flatnonzero(todo & (levels == level))
+            if level < len(MARGINS) and pays(MARGINS[level]):
+                drops[chosen], doubts[chosen] = runner.estimates(*only(chosen), MARGINS[level])
+                widest = max(widest, MARGINS[level])
+            else:
+                drops[checked] = np.where(np.isin(checked, chosen)[:, None], truth, drops[checked])
+                doubts[chosen], unknown = 0, np.setdiff1d(chosen, checked)
+                drops[unknown] = precise.drops(*only(unknown)) if len(unknown) else 0
 
 
-def _worth_checking(
-    scores: np.ndarray, known: np.ndarray, first: int, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The strongest edits, and a sample of the rest with how many others each stands for."""
-    sizes = abs(scores) * ~known
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    strongest, rest = order[:first], order[first:]
+def _worth_checking(doubts: np.ndarray, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The most doubtful edits, and a sample of the rest with how many others each stands for."""
+    order = np.argsort(-doubts, kind="stable")[: np.count_nonzero(doubts)]
+    top, rest = order[:first], order[first:]
     if not len(rest):
-        return strongest, np.zeros(len(strongest))
-    # The error is largest where the effect is, but the ranks can be wrong anywhere.
-    chance = 0.7 * sizes[rest] / sizes[rest].sum() + 0.3 / len(rest)
+        return top, np.zeros(len(top))
+    chance = 0.9 * doubts[rest] / doubts[rest].sum() + 0.1 / len(rest)
     picks = np.searchsorted(chance.cumsum(), (np.arange(count) + 0.5) / count)
     picks, times = np.unique(picks, return_counts=True)
-    weights = np.concatenate([np.zeros(len(strongest)), times / count / chance[picks]])
-    return np.concatenate([strongest, rest[picks]]), weights
+    weights = np.concatenate([np.zeros(len(top)), times / count / chance[picks]])
+    return np.concatenate([top, rest[picks]]), weights
 
 
-def _rank_correlation(
-    scores: np.ndarray, checked: np.ndarray, estimate: np.ndarray, weights: np.ndarray
-) -> float:
-    """Spearman's, from how far the checked edits moved among all."""
+def _rank_losses(scores: np.ndarray, doubts: np.ndarray) -> np.ndarray:
+    """What each edit would take from Spearman's correlation by moving as far as its doubt."""
     ladder = np.sort(scores)
-    before, after = (np.searchsorted(ladder, part) for part in (estimate, scores[checked]))
-    return float(1 - 6 * weights @ (before - after) ** 2.0 / len(scores) ** 3)
+    low, own, high = (np.searchsorted(ladder, scores + way * doubts) for way in (-1, 0, 1))
+    return np.asarray(3 * ((high - own) ** 2 + (own - low) ** 2) / len(scores) ** 3)
 
 
-def _holds_the_energy(scores: np.ndarray) -> np.ndarray:
-    energy = scores**2
-    falling = np.sort(energy)[::-1]
-    return np.asarray(
-        energy >= falling[np.searchsorted(falling.cumsum(), REFINED_ENERGY * energy.sum())]
-    )
+def _largest(values: np.ndarray, allowed: float) -> np.ndarray:
+    """The fewest values without which the sum is at most `allowed`."""
+    rising = np.sort(values)
+    kept = np.searchsorted(rising.cumsum(), allowed, "right")
+    return np.asarray(values >= np.append(rising, np.inf)[kept])

@@ -11,9 +11,9 @@ from ..geometry import Geometry
 from ..graph import Graph
 
 
-def with_picked_anchors(graph: Graph, boxes: np.ndarray) -> tuple[Graph, np.ndarray] | None:
+def with_picked_anchors(geometry: Geometry, boxes: np.ndarray) -> tuple[Graph, np.ndarray] | None:
     """The graph, and which of the original anchors it gives; None for another kind of head."""
-    geometry = Geometry(graph, linearise=True)
+    graph = geometry.graph
     head = [
         node
         for node in geometry.changed_inputs

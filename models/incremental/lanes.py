@@ -18,14 +18,15 @@ SHARED = threading.RLock()  # guards whatever the lanes build on first use
 def in_lanes(
     work: Callable[[Item], Result], items: Sequence[Item], device: str
 ) -> Generator[Result]:
-    """The results in order. The first item runs alone, with all cores, as it builds the most."""
+    """The results in order."""
     threads = torch.get_num_threads()
-    lanes = min(threads, MOST_LANES) if device == "cpu" and len(items) > 2 else 1
-    yield from map(work, items[:1] if lanes > 1 else items)
-    if lanes > 1:
+    lanes = min(threads, MOST_LANES, len(items)) if device == "cpu" else 1
+    if lanes <= 1:
+        yield from map(work, items)
+    else:
         pool = ThreadPoolExecutor(lanes, "lane", torch.set_num_threads, (threads // lanes,))
         try:
-            yield from pool.map(work, items[1:])
+            yield from pool.map(work, items)
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(threads)

@@ -143,19 +143,15 @@ class Sheet:
         """Whether a cut is a view, and not a copy that may be overwritten."""
         return cut.untyped_storage().data_ptr() == self._flat.untyped_storage().data_ptr()
 
-    def dot(self, patch: Patch, skipped: Window) -> Tensor:
-        """For each sample, the sum of its values times this tensor's, leaving out `skipped`."""
-        wanted = np.ones(patch.window.shape, bool)
-        wanted[skipped.clip(patch.window).index_in(patch.window)] = False
-        rows, columns = np.nonzero(wanted)
-        values = patch.values.permute(0, 2, 3, 1)
-        values = values[:, to_device(rows, values), to_device(columns, values)]
-        rows = rows + patch.window.top + patch.anchors.cells[:, :1]
-        columns = columns + patch.window.left + patch.anchors.cells[:, 1:]
-        inside = (rows >= 0) & (rows < self._height) & (columns >= 0) & (columns < self._width)
-        cells = (rows * self._width + columns) * inside
-        own = self._flat.view(-1, self._channels).index_select(0, to_device(cells.ravel(), values))
-        return (values * own.view(values.shape)).sum(2).where(to_device(inside, values), 0).sum(1)
+    def magnitudes(self) -> np.ndarray:
+        """[H, W]: the absolute values, summed over channels."""
+        cells = self._flat.view(self._height, self._width, -1)
+        return np.asarray(cells.abs().sum(2).cpu().numpy())
+
+    def dot(self, patch: Patch) -> Tensor:
+        """For each sample, the sum of its values, which are 0 past the edge, times this tensor's."""
+        values, own = patch.values, self.cut(patch.anchors, patch.window)
+        return (values * own if self.holds(own) else own.mul_(values)).sum((1, 2, 3))
 
     def cut(self, anchors: Anchors, window: Window) -> Tensor:
         """The windows as [B, C, h, w]. Do not write to them."""

@@ -10,20 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...window import Window
 from ..batching import Batcher
 from ..edits import Advance, EditAt, Score, stack_edits
-from ..geometry import Geometry
+from ..geometry import OUTWARDS, Geometry, box_sums
 from ..graph import Node
 from .activations import Activations, Program
 from .lanes import SHARED, in_lanes
 from .operators import ForeignOperator
-from .patches import Anchors, Patch, Sheet, to_device
-from .schedule import Batch, Scheduler, capped_tensors
+from .patches import Anchors, Patch, Sheet, fill_outside, to_device
+from .schedule import Batch, Scheduler, cappable
 from .window_operators import LINEAR, WindowOperators
 
 # A window of changes, or whole perturbed tensors with a batch axis in front.
 Value: TypeAlias = Patch | Tensor
+# Errors per gradient term: usually, for a map, and where an edit hides the part that is scored.
+DOUBT, MAP_DOUBT, OWN_DOUBT = 0.1, 0.2, 6
+OWN_REACH = 8, 48  # in pixels: under an edit, and near it
 
 
 class IncrementalRunner:
@@ -32,7 +34,7 @@ class IncrementalRunner:
     def __init__(self, program: Program, pixels: np.ndarray, score: Score) -> None:
         self._program, self._graph, self.score = program, program.graph, score
         self._pixels = torch.from_numpy(pixels)[None].to(program.device)
-        self._exact, self._capped = Geometry(self._graph), Geometry(self._graph, linearise=True)
+        self._exact, self._capped = program.exact, program.capped
         self._batcher, self.device = Batcher(1 << 16), program.device
 
     @cached_property
@@ -49,9 +51,11 @@ class IncrementalRunner:
     @cached_property
     def gradients(self) -> dict[str | tuple[Node, str], Sheet]:
         """They give the effect of whatever part of a change is not followed any further."""
-        inputs = self._capped.changed_inputs
-        edges = {(node, name) for node in self._capped.linearised for name in inputs[node]}
-        return self._activations.gradients(self.score.total, capped_tensors(self._capped), edges)
+        geometry, capped = self._capped, cappable(self._capped)
+        nodes = (*capped, *geometry.linearised)
+        edges = {(node, name) for node in nodes for name in geometry.changed_inputs[node]}
+        names = {node.output for node in capped} | {self._graph.output} & geometry.scales.keys()
+        return self._activations.gradients(self.score.total, names, edges)
 
     @property
     def output(self) -> Tensor:
@@ -72,12 +76,35 @@ class IncrementalRunner:
         """The arithmetic that these edits need, as a share of that of whole passes."""
         return self._scheduler(margin).share_of_full(boxes[:: max(len(boxes) // 96, 1)])
 
-    def drops(
-        self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int | None = None
+    def drops(self, boxes: np.ndarray, edit_at: EditAt, advance: Advance) -> np.ndarray:
+        return self._run_all(boxes, edit_at, advance, None)[:, :-1]
+
+    def estimates(
+        self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Drops from capped windows, and for each edit a doubt: roughly its largest error."""
+        found = self._run_all(boxes, edit_at, advance, margin)
+        is_map = self._graph.output in self.gradients
+        doubt = MAP_DOUBT + OWN_DOUBT * self._own_shares(boxes) ** 2 if is_map else DOUBT
+        return found[:, :-1], found[:, -1] * doubt
+
+    def _own_shares(self, boxes: np.ndarray) -> np.ndarray:
+        """How much of the score near each edit lies under it, where the gradient is outdated."""
+        output = self._graph.output
+        slopes = self.gradients[output].magnitudes()
+        under, near = (
+            box_sums(slopes, self._capped.cells(output, boxes + OUTWARDS * pixels)).clip(0)
+            for pixels in OWN_REACH
+        )
+        return np.asarray(under / (near + 1e-9 * slopes.sum() + 1e-300))
+
+    def _run_all(
+        self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int | None
     ) -> np.ndarray:
+        """[N, K + 1]: the drops, and then the norm of the terms taken from the gradient."""
         geometry = self._exact if margin is None else self._capped
         batches = self._scheduler(margin).batches(boxes)
-        drops, found = np.zeros((len(boxes), self.score.count)), []
+        drops, found = np.zeros((len(boxes), self.score.count + 1)), []
         count = sum(len(batch.edits) for batch in batches)
 
         @torch.no_grad()
@@ -104,43 +131,49 @@ class IncrementalRunner:
         }
         with SHARED:  # an edit may read a file
             edits = [edit_at(index) for index in batch.edits[part].tolist()]
-        window, start = batch.computed[graph.input], anchors[geometry.scales[graph.input]]
+        window, start = batch.windows[graph.input], anchors[geometry.scales[graph.input]]
         stacked = to_device(stack_edits(edits, origins, window), self._pixels)
         change = stacked[..., :-1].contiguous().permute(0, 3, 1, 2)
         uses = self._program.uses.copy()
         values: dict[str, Value] = {
             graph.input: Patch(change, start, window, uses[graph.input] > 1)
         }
-        first_order = torch.zeros(len(edits), dtype=torch.float64, device=change.device)
+        lost = [change.new_zeros(len(edits))]  # the first-order effects of what is not followed
         for node, names in geometry.changed_inputs.items():
             inputs = {name: values[name] for name in names if name in values}
             patches = {name: value for name, value in inputs.items() if isinstance(value, Patch)}
             output = node.output
             if node in geometry.linearised:
                 for name, patch in patches.items():
-                    first_order += self.gradients[node, name].dot(patch, Window(0, 0, 0, 0))
-            elif inputs and output not in batch.computed:
+                    fill_outside(patch.values, patch.anchors, patch.window, graph.shapes[name])
+                    lost.append(self.gradients[node, name].dot(patch))
+            elif inputs and output not in batch.windows:
                 values[output] = self._run_whole(node, inputs)
-            elif inputs and batch.computed[output].area:
+            elif inputs and batch.windows[output].area:
                 at = anchors[geometry.scales[output]]
-                footprint, kept = geometry.footprints[node], batch.kept[output]
-                patch = self._windows.apply(node, footprint, patches, at, batch.computed[output])
-                if kept != patch.window:
-                    first_order += self.gradients[output].dot(patch, kept)
-                if kept.area:
-                    values[output] = Patch(patch.over(kept), at, kept, uses[output] > 1)
+                footprint = geometry.footprints[node]
+                patch = self._windows.apply(node, footprint, patches, at, batch.windows[output])
+                values[output], patch.shared = patch, uses[output] > 1
+                if output in batch.cut:  # what went in less what came out, so no ring is computed
+                    entered = self.gradients[node, names[0]].dot(patches[names[0]])
+                    fill_outside(patch.values, at, patch.window, graph.shapes[output])
+                    lost.append(entered - self.gradients[output].dot(patch))
+            elif inputs and output in batch.cut:
+                lost.append(self.gradients[node, names[0]].dot(patches[names[0]]))
             for name in names:
                 uses[name] -= 1
                 if not uses[name]:
                     values.pop(name, None)
-        if (after := values.get(graph.output)) is None:
-            return -first_order[:, None].expand(-1, self.score.count) / self.score.count
-        regions = Patch(stacked[:, None, ..., -1], start, window)
-        after = after if isinstance(after, Patch) else after[:, 0]
-        drops = self.score.drops(self.output, after, regions)
+        terms = torch.stack(lost, 1).double()
+        drops = terms.new_zeros(len(edits), self.score.count)
+        if (after := values.get(graph.output)) is not None:
+            regions = Patch(stacked[:, None, ..., -1], start, window)
+            after = after if isinstance(after, Patch) else after[:, 0]
+            drops = self.score.drops(self.output, after, regions)
         # The gradient is that of the scores' sum, so its term goes to those that the edit moves.
         moved = drops.abs() + 1e-30
-        return drops - first_order[:, None] * moved / moved.sum(1, keepdim=True)
+        drops = drops - terms.sum(1, True) * moved / moved.sum(1, True)
+        return torch.cat([drops, terms.norm(dim=1, keepdim=True)], 1)
 
     def _run_whole(self, node: Node, changed: dict[str, Value]) -> Tensor:
         names = [name for name in node.inputs if name]

@@ -6,6 +6,7 @@ windows, counted from their anchors, and run as one dense tensor.
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -13,13 +14,16 @@ import numpy as np
 
 from ...window import Window
 from ..edits import Score
-from ..geometry import EVERYWHERE, Geometry, areas, hull, overlap
+from ..geometry import EVERYWHERE, OUTWARDS, Geometry, areas, hull, overlap
+from ..graph import Node
 
 WHOLE_SHARE = 0.85  # past this share of a tensor, a window saves less than it costs
 BATCH_VALUES = {"cpu": 3 << 19, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
 USUAL_NODES = 80
 NEAR = 0.6  # of a subject's length
-OUTWARDS = np.array([-1, -1, 1, 1])
+BATCH_PASSES = {"cpu": 0.4, "cuda": 30}  # what a detector's batch costs in Python, in whole passes
+EARLY_SHARE = 0.25  # of a detector's work: the layers whose windows stay close around the edit
+USUAL_MARGIN = 16
 MOST_SAMPLES = {"cpu": 64, "cuda": 2048}
 
 
@@ -27,21 +31,20 @@ MOST_SAMPLES = {"cpu": 64, "cuda": 2048}
 class Batch:
     edits: np.ndarray
     anchors: np.ndarray
-    computed: dict[str, Window]  # tensors that are missing here are run whole
-    kept: dict[str, Window]  # smaller than `computed` where fast mode caps the window
+    windows: dict[str, Window]  # tensors that are missing here are run whole
+    cut: set[str]  # where fast mode makes the window smaller than the change
 
 
-def capped_tensors(geometry: Geometry) -> set[str]:
-    """Where fast mode cuts windows: after they grow, but not before a sum, where one cut does."""
-    grown: set[str] = set()
-    summed: set[str] = set()
-    uses = geometry.graph.uses()
+def cappable(geometry: Geometry) -> list[Node]:
+    """Where fast mode cuts windows: at the first linear operator once they have grown."""
+    nodes, grown = [], set[str]()
     for node, footprint in geometry.footprints.items():
-        if node.op == "Add":
-            summed.update(name for name in node.inputs if uses[name] == 1)
-        if node.op == "Add" or footprint.transposed or footprint.extent != footprint.stride:
-            grown.add(node.output)
-    return grown - summed
+        if footprint.transposed or footprint.extent != footprint.stride or grown & {*node.inputs}:
+            if node.op in ("Conv", "ConvTranspose", "AveragePool", "Resize"):
+                nodes.append(node)
+            else:
+                grown.add(node.output)
+    return nodes
 
 
 class Scheduler:
@@ -53,7 +56,7 @@ class Scheduler:
         local_output = self._graph.output in geometry.scales and not geometry.linearised
         self._support = score.support if score and local_output else None
         self._subjects = score.subjects if score and margin is not None else None
-        self._capped = set() if margin is None else capped_tensors(geometry)
+        self._capped = set() if margin is None else set(cappable(geometry))
         self._cells = {name: Window.of(self._graph.shapes[name]).area for name in geometry.scales}
 
     def batches(self, boxes: np.ndarray) -> list[Batch]:
@@ -61,17 +64,22 @@ class Scheduler:
         edits, anchors, boxes, wanted = self._placed(boxes)
         if not len(edits):
             return []
-        keys = [*wanted.T, *boxes.T] if self._subjects is None else [*boxes.T, *wanted.T]
-        order = np.lexsort([anchors[:, 1], anchors[:, 0], *keys])
-        starts = self._starts(boxes[order], wanted[order])
-        computed, kept = self._windows(_hulls(boxes[order], starts), _hulls(wanted[order], starts))
-        local = self._local(computed)
-        rows = [{name: part[name].tolist() for name in part} for part in (computed, kept)]
+        if self._subjects is None:
+            order = np.lexsort([anchors[:, 1], anchors[:, 0], *wanted.T, *boxes.T])
+            starts = self._starts(boxes[order], wanted[order], anchors[order, 0])
+        else:
+            overhead = BATCH_PASSES[self._device] * self._cells[self._graph.input]
+            groups = _compact_groups(boxes, wanted, self._room(boxes, wanted), overhead)
+            groups.sort(key=len, reverse=True)  # so that the lanes end together
+            order, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups[:-1])])
+        windows, cut = self._windows(_hulls(boxes[order], starts), _hulls(wanted[order], starts))
+        local, rows = self._local(windows), {name: windows[name].tolist() for name in windows}
         return [
             Batch(
                 edits[members],
                 anchors[members],
-                *({n: Window(*row[n][index]) for n in row if local[n][index]} for row in rows),
+                {name: Window(*rows[name][index]) for name in rows if local[name][index]},
+                {name for name in cut if cut[name][index]},
             )
             for index, members in enumerate(np.split(order, starts[1:]))
         ]
@@ -137,48 +145,57 @@ class Scheduler:
         corner = np.tile(reach[:, :2], 2)
         return boxes, overlap(_coarsened(wanted - corner, step) + corner, reach)
 
-    def _starts(self, boxes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Where batches begin: when one is full, or the next edit would widen it too much."""
-        kinds, kind_of = np.unique(np.hstack([boxes, wanted]), axis=0, return_inverse=True)
-        shapes, shares = self._graph.shapes, self._shares(kinds[:, :4], kinds[:, 4:])
+    def _room(self, boxes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """How many edits like each of these make a batch."""
+        shapes, shares = self._graph.shapes, self._shares(boxes, wanted)
         sizes = [math.prod(shapes.get(name, ())) * share for name, share in shares.items()]
         # A deep network spends much on each batch in Python, so its batches must be larger.
         values = BATCH_VALUES[self._device] * max(len(shares) / USUAL_NODES, 1)
-        room = (values // np.max(sizes, 0).clip(1)).clip(1, MOST_SAMPLES[self._device])
-        starts, kind_of = [0], kind_of.ravel()
-        for index in range(1, len(boxes)):
-            held, fits = index - starts[-1], room[kind_of[index]]
-            another_kind = kind_of[index] != kind_of[index - 1]
-            if held >= fits or (another_kind and 2 * held >= fits):
-                starts.append(index)
+        return np.asarray(values // np.max(sizes, 0).clip(1)).clip(1, MOST_SAMPLES[self._device])
+
+    def _starts(self, boxes: np.ndarray, wanted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Where batches begin. A row of like edits stays whole, as its windows need no copying."""
+        kinds, kind_of = np.unique(np.hstack([boxes, wanted]), axis=0, return_inverse=True)
+        room, starts = self._room(kinds[:, :4], kinds[:, 4:])[kind_of.ravel()], [0]
+        turns = np.flatnonzero(np.diff(kind_of.ravel()) | np.diff(rows)) + 1
+        for start, end in itertools.pairwise([0, *turns.tolist(), len(boxes)]):
+            held, fits = start - starts[-1], room[start]
+            another_kind = kind_of[start] != kind_of[start - 1]
+            if held and (end - starts[-1] > fits or (another_kind and 2 * held >= fits)):
+                starts.append(start)
+            parts = max(round((end - start) / fits), 1)
+            starts += [start + (end - start) * part // parts for part in range(1, parts)]
         return np.array(starts)
 
     def _windows(
         self, boxes: np.ndarray, wanted: np.ndarray
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """For each tensor and row, its window, and whether the cap has cut it."""
         geometry = self._geometry
         needed = geometry.sources(wanted) if self._margin is None else {}
         centre = boxes if self._subjects is None else hull(boxes, wanted)
-        computed, kept = {self._graph.input: boxes}, {self._graph.input: boxes}
+        windows, cut, caps = {self._graph.input: boxes}, {}, {}
         for node, footprint in geometry.footprints.items():
             name = node.output
-            reach = footprint.reach(hull(*(kept[n] for n in geometry.changed_inputs[node])))
-            computed[name] = kept[name] = overlap(reach, needed[name]) if name in needed else reach
-            if self._margin is not None and name in self._capped:
-                cap = hull(
-                    geometry.cells(name, centre + OUTWARDS * self._margin),
-                    geometry.cells(name, centre) + OUTWARDS,
-                )
-                kept[name] = overlap(reach, cap)
-        return computed, kept
+            reach = footprint.reach(hull(*(windows[n] for n in geometry.changed_inputs[node])))
+            windows[name] = overlap(reach, needed[name]) if name in needed else reach
+            if self._margin is not None and node in self._capped:
+                if (scale := geometry.scales[name]) not in caps:
+                    wide = geometry.cells(name, centre + OUTWARDS * self._margin)
+                    caps[scale] = hull(wide, geometry.cells(name, centre) + OUTWARDS)
+                windows[name] = overlap(reach, caps[scale])
+                cut[name] = (windows[name] != reach).any(1)
+        return windows, cut
 
     def _local(self, computed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """For each tensor, the rows in which it is run as a window."""
         local = {self._graph.input: np.ones(len(computed[self._graph.input]), bool)}
+        if self._margin is not None:
+            return dict.fromkeys(computed, local[self._graph.input])
         for node in self._geometry.footprints:
             small = areas(computed[node.output]) < WHOLE_SHARE * self._cells[node.output]
             inputs = [local[name] for name in self._geometry.changed_inputs[node]]
-            local[node.output] = np.all([*inputs, small | (self._margin is not None)], 0)
+            local[node.output] = np.all([*inputs, small], 0)
         return local
 
 
@@ -188,6 +205,34 @@ def _around_nearest(boxes: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     gaps = gaps.max(2) / (subjects[:, 2:] - subjects[:, :2]).max(1)
     near = (gaps <= np.maximum(gaps.min(1, keepdims=True), NEAR))[..., None]
     return hull(*np.where(near, subjects, -EVERYWHERE).transpose(1, 0, 2))
+
+
+def _compact_groups(
+    boxes: np.ndarray, wanted: np.ndarray, room: np.ndarray, overhead: float
+) -> list[np.ndarray]:
+    """Splits edits for as long as smaller windows save more pixels than a batch's `overhead`."""
+    spans = hull(boxes, wanted) + OUTWARDS * USUAL_MARGIN
+
+    def costs(order: np.ndarray) -> np.ndarray:
+        """Of one batch for the first edit, for the first two, and so on."""
+        deep, early = (
+            np.maximum.accumulate(b[order] * OUTWARDS) * OUTWARDS for b in (spans, boxes)
+        )
+        counts = np.arange(1, len(order) + 1)
+        pixels = counts * (areas(deep) + EARLY_SHARE * areas(early))
+        return np.asarray(pixels + overhead * np.ceil(counts / room[order].min()))
+
+    waiting, groups = [np.arange(len(boxes))], []
+    while waiting:
+        members = waiting.pop()
+        orders = [members[np.argsort(key[members])] for key in (*boxes.T, *wanted.T)]
+        split = np.array([costs(order)[:-1] + costs(order[::-1])[-2::-1] for order in orders])
+        if split.size and (split.min() < costs(members)[-1] or len(members) > room[members].min()):
+            key, last = np.unravel_index(split.argmin(), split.shape)
+            waiting += np.split(orders[key], [last + 1])
+        else:
+            groups.append(members)
+    return groups
 
 
 def _coarsened(boxes: np.ndarray, step: int) -> np.ndarray:

@@ -7,6 +7,7 @@ tensors, and that the unchanged surroundings of a window are plain zero padding.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -176,6 +177,7 @@ class WindowOperators:
         return self._sheets[node]
 
 
+@lru_cache(4096)
 def _source(footprint: Footprint, window: Window) -> Window:
     return Window(*footprint.source(np.array(window)).tolist())
 
