@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ import onnxruntime
 from ..errors import ModelError, first_line
 
 MAX_MODEL_BYTES = 2_000_000_000  # what one ONNX message can hold
+MOST_LANES, SMALL_MODEL_BYTES = 8, 50_000_000  # each lane holds the activations of a tile
 NO_GPU = "No CUDA GPU works here ({}): install the CUDA build of the engine, or use device cpu."
 
 
@@ -25,6 +29,7 @@ class Backend:
     input_shape: tuple[int | None, ...] = (None,) * 4
     input_type: np.dtype[Any] = np.dtype(np.float32)
     sha256: str | None = None
+    lanes = 1  # how many batches `run_each` runs at once
 
     def __init__(self) -> None:
         self.output_names: list[str] = []
@@ -32,6 +37,9 @@ class Backend:
 
     def run(self, batch: np.ndarray, output: int) -> np.ndarray:
         raise NotImplementedError
+
+    def run_each(self, batches: list[np.ndarray], output: int) -> list[np.ndarray]:
+        return [self.run(batch, output) for batch in batches]
 
     def as_onnx(self, shape: tuple[int, ...]) -> onnx.ModelProto | None:
         """The network's graph, valid at least for inputs of `shape`."""
@@ -76,6 +84,8 @@ class OnnxBackend(Backend):
         self.device = "cuda" if "CUDAExecutionProvider" in self._session.get_providers() else "cpu"
         if device == "cuda" and self.device != "cuda":
             raise ModelError(NO_GPU.format("ONNX Runtime cannot start CUDA"))
+        if self.device == "cpu" and len(stored) < SMALL_MODEL_BYTES:
+            self.lanes = min(os.cpu_count() or 1, MOST_LANES)
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4:
             raise ModelError(
@@ -92,6 +102,16 @@ class OnnxBackend(Backend):
 
     def run(self, batch: np.ndarray, output: int) -> np.ndarray:
         return np.asarray(self._session.run([self.output_names[output]], {self._input: batch})[0])
+
+    def run_each(self, batches: list[np.ndarray], output: int) -> list[np.ndarray]:
+        """A core for each batch: a network of many small layers cannot keep several busy."""
+        session, names = self._one_core_session, [self.output_names[output]]
+        with ThreadPoolExecutor(self.lanes) as pool:
+            return list(pool.map(lambda x: session.run(names, {self._input: x})[0], batches))
+
+    @cached_property
+    def _one_core_session(self) -> onnxruntime.InferenceSession:
+        return open_session(self._proto.SerializeToString(), "cpu", threads=1)
 
     def as_onnx(self, shape: tuple[int, ...]) -> onnx.ModelProto:
         return self._proto
@@ -110,9 +130,9 @@ def check_size(size: int) -> None:
         raise ModelError(f"The model holds {size / 1e9:.1f} GB and the limit is 2 GB: shrink it.")
 
 
-def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, device: str, threads: int = 0) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
     # A memory plan for each input size doubles the peak; idle spinning starves PyTorch and GDAL.
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.force_spinning_stop", "1")

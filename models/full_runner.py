@@ -9,7 +9,7 @@ import torch
 
 from ..window import Window
 from .batching import Batcher
-from .edits import Advance, EditAt, Score, stack_edits
+from .edits import Advance, Edits, Score
 from .incremental.patches import Anchors, Patch
 from .model import Model
 
@@ -24,19 +24,21 @@ class FullRunner:
     def output(self) -> torch.Tensor:
         return torch.from_numpy(self._model.run_tile(self._pixels)[None])
 
-    def drops(self, boxes: np.ndarray, edit_at: EditAt, advance: Advance) -> np.ndarray:
+    def drops(self, edits: Edits, advance: Advance) -> np.ndarray:
+        pixels = torch.from_numpy(self._pixels)[None]
+
         def run(part: slice) -> np.ndarray:
-            edits = [edit_at(index) for index in range(part.start, part.stop)]
-            inputs = np.repeat(self._pixels[None], len(edits), 0)
-            for pixels, edit in zip(inputs, edits, strict=True):
-                pixels[(..., *edit.window.slices)] += edit.change
-            outputs = torch.from_numpy(self._model.run(inputs))
-            origins = boxes[part, :2]
-            window = Window(0, 0, *(boxes[part, 2:] - origins).max(0).tolist())
-            masks = torch.from_numpy(stack_edits(edits, origins, window)[:, None, ..., -1])
-            drops = self._score.drops(self.output, outputs, Patch(masks, Anchors(origins), window))
-            advance(len(edits))
+            boxes = edits.boxes[part]
+            origins = Anchors(boxes[:, :2])
+            window = Window(0, 0, *(boxes[:, 2:] - origins.cells).max(0).tolist())
+            stacked = edits[part].stacked(origins.cells, window, pixels).permute(0, 3, 1, 2)
+            inputs = Patch(stacked[:, :-1], origins, window).added_to(
+                pixels, torch.contiguous_format
+            )
+            outputs = torch.from_numpy(self._model.run(inputs.numpy()))
+            drops = self._score.drops(self.output, outputs, Patch(stacked[:, -1:], origins, window))
+            advance(len(boxes))
             return drops.numpy()
 
         size = BATCH_PIXELS[self._model.backend.device] // self._pixels[0].size
-        return np.concatenate(Batcher(max(size, 1)).map(run, len(boxes)))
+        return np.concatenate(Batcher(max(size, self._model.side_by_side)).map(run, len(edits)))

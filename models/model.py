@@ -163,19 +163,28 @@ class Model:
         return "probabilities"
 
     def _call(self, batch: np.ndarray) -> np.ndarray:
+        return _as_scores(self.backend.run(self._fed(batch), self.output_index)[: len(batch)])
+
+    def _fed(self, batch: np.ndarray) -> np.ndarray:
         count, kind = len(batch), self.backend.input_type
         spare = (self.backend.input_shape[0] or count) - count
         if spare:
             batch = np.concatenate([batch, np.repeat(batch[:1], spare, 0)])
         if kind.kind in "iu":
             batch = batch.round().clip(np.iinfo(kind).min, np.iinfo(kind).max)
-        batch = np.ascontiguousarray(
-            batch.transpose(0, 2, 3, 1) if self.input_last else batch, kind
-        )
-        raw = self.backend.run(batch, self.output_index)[:count]
-        if raw.dtype.kind != "f":
-            raise ValueError("its output is whole numbers, such as class ids, and not scores")
-        return raw.astype(np.promote_types(raw.dtype, np.float32), copy=False)
+        return np.ascontiguousarray(batch.transpose(0, 2, 3, 1) if self.input_last else batch, kind)
+
+    @property
+    def side_by_side(self) -> int:
+        """How many tiles `run` takes at once, a core for each."""
+        singly = self.task == "detection" and self.backend.input_shape[0] in (None, 1)
+        return self.backend.lanes if singly else 1
+
+    def _parts(self, batch: np.ndarray) -> list[np.ndarray]:
+        if min(self.side_by_side, len(batch)) < 2:
+            return self.batcher.map(lambda part: self._call(batch[part]), len(batch))
+        tiles = [self._fed(tile[None]) for tile in batch]
+        return list(map(_as_scores, self.backend.run_each(tiles, self.output_index)))
 
     def _canonical(self, raw: np.ndarray) -> np.ndarray:
         if self.task == "detection":
@@ -187,7 +196,7 @@ class Model:
     def run(self, batch: np.ndarray) -> np.ndarray:
         """Raw outputs of NCHW inputs: maps [B, K, h, w], vectors [B, K], or a detector's rows."""
         try:
-            parts = self.batcher.map(lambda part: self._call(batch[part]), len(batch))
+            parts = self._parts(batch)
         except ModelError:
             raise
         except Exception as error:
@@ -207,7 +216,7 @@ class Model:
         return outputs
 
     def run_tile(self, pixels: np.ndarray) -> np.ndarray:
-        """The raw output for one tile. The last is kept, as a chip is predicted and then explained."""
+        """One tile's raw output. The last is kept, as a chip is predicted and then explained."""
         last = self._last_tile
         if last is None or not np.array_equal(last[0], pixels):
             last = self._last_tile = pixels.copy(), self.run(pixels[None])[0]
@@ -245,6 +254,12 @@ class Model:
         except Exception as error:  # whole passes still work
             self.graph_problem = first_line(error)
             return None
+
+
+def _as_scores(raw: np.ndarray) -> np.ndarray:
+    if raw.dtype.kind != "f":
+        raise ValueError("its output is whole numbers, such as class ids, and not scores")
+    return raw.astype(np.promote_types(raw.dtype, np.float32), copy=False)
 
 
 def _map_layout(size: Size, output: Size) -> MapLayout | None:

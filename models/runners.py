@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..errors import first_line
-from .edits import Advance, EditAt, Score
+from .edits import Advance, Edits, Score
 from .full_runner import FullRunner
 from .graph import Graph
 from .incremental.activations import Program
@@ -42,7 +42,7 @@ class Runners:
         self._verified = False
 
     def drops(
-        self, pixels: np.ndarray, score: Score, boxes: np.ndarray, edit_at: EditAt, advance: Advance
+        self, pixels: np.ndarray, score: Score, edits: Edits, advance: Advance
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """[N, K] drops of the score for N edits of one tile, and a record of the path taken."""
         full = FullRunner(self._model, pixels, score)
@@ -50,23 +50,23 @@ class Runners:
         record = {
             "mode": "full",
             "device": self._model.backend.device,
-            "passes": len(boxes),
+            "passes": len(edits),
             "log": log,
         }
-        if not len(boxes):
+        if not len(edits):
             return np.zeros((0, score.count)), record
         precise: FullRunner | IncrementalRunner = full
         fast = None
         if self._mode != "full" and self._program and not self._problem:
             windowed = IncrementalRunner(self._program, pixels, score)
-            cost = windowed.share_of_full(boxes)
+            cost = windowed.share_of_full(edits.boxes)
             capped = self._capped(windowed, full, pixels, log) if self._mode == "fast" else None
             if cost < WORTHWHILE_SHARE and self._agrees(windowed, full):
                 precise = windowed
                 record |= {"mode": "exact", "device": windowed.device}
             if capped:
                 cost = cost if precise is windowed else WORTHWHILE_SHARE
-                if fast := fast_drops(capped, precise, cost, boxes, edit_at, advance):
+                if fast := fast_drops(capped, precise, cost, edits, advance):
                     record |= {"mode": "fast", "device": capped.device}
                     record |= {"fast_margin": fast.margin, "fast_error": fast.error}
                 else:
@@ -76,7 +76,7 @@ class Runners:
         elif self._mode != "full" and record["mode"] == "full":
             log.append("An edit reaches most of this network, so whole passes are the faster way.")
         log.append(f"Ran in mode {record['mode']} on device {record['device']}.")
-        return fast.drops if fast else precise.drops(boxes, edit_at, advance), record
+        return fast.drops if fast else precise.drops(edits, advance), record
 
     @functools.cached_property
     def _program(self) -> Program | None:

@@ -15,7 +15,7 @@ from torch import nn
 import whymap
 from whymap.errors import ModelError
 from whymap.models.batching import Batcher
-from whymap.models.edits import Edit
+from whymap.models.edits import Edit, MadeEdits
 from whymap.models.full_runner import FullRunner
 from whymap.models.incremental.activations import Program
 from whymap.models.incremental.runner import IncrementalRunner
@@ -113,7 +113,7 @@ def test_exact_equals_full_on_random_graphs(seed):
     edits = [Edit(w, c, np.ones(w.shape, bool)) for w, c in zip(windows, changes, strict=True)]
     runner = IncrementalRunner(Program(model.graph(size), "cpu"), pixels, score)
     found, expected = (
-        way.drops(boxes, edits.__getitem__, lambda _: None)
+        way.drops(MadeEdits(boxes, np.arange(12), edits.__getitem__), lambda _: None)
         for way in (runner, FullRunner(model, pixels, score))
     )
     assert np.linalg.norm(found - expected) <= 1e-3 * np.linalg.norm(expected) + 2e-5

@@ -23,6 +23,7 @@ class Nudge:
     step: np.ndarray
     steps: int
     per_band: bool
+    pointwise = True
 
     @property
     def multiples(self) -> list[int]:

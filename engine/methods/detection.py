@@ -17,6 +17,7 @@ from .tiling import Tile, TiledModel
 
 DEFAULT_IOU = 0.7  # as in Ultralytics
 SAME_OBJECT_IOU, SAME_OBJECT_SHARE = 0.45, 0.6
+TASK_TILES, TASK_PIXELS = 8, 1 << 22  # run together, to keep all cores or a GPU busy
 EDGE = 4  # a box that ends this near to a tile's inner edge is taken to be cut by it
 
 
@@ -57,14 +58,22 @@ def touching(boxes: np.ndarray, window: Window) -> np.ndarray:
     return np.asarray(((boxes[:, :2] < bounds[2:]) & (boxes[:, 2:] > bounds[:2])).all(1))
 
 
-def detect_in_block(
-    network: TiledModel, block: Block, threshold: float, part: Window | None = None
+def detect_in_blocks(
+    network: TiledModel, blocks: list[Block], threshold: float, part: Window | None = None
+) -> list[np.ndarray]:
+    """For each block, rows of (x0, y0, x1, y1, confidence, class) in its pixels."""
+    model, part = network.model, part or Window.of(blocks[0].valid.shape)
+    shown = np.zeros_like(blocks[0].valid)
+    shown[part.slices] = True
+    inputs = [network.network_input(Block(pixels, valid & shown)) for pixels, valid in blocks]
+    outputs = model.run(np.stack(inputs)) if inputs[1:] else model.run_tile(inputs[0])[None]
+    return [_decoded(network, *pair, threshold, part) for pair in zip(blocks, outputs, strict=True)]
+
+
+def _decoded(
+    network: TiledModel, block: Block, output: np.ndarray, threshold: float, part: Window
 ) -> np.ndarray:
-    """Rows of (x0, y0, x1, y1, confidence, class) in the block's pixels."""
-    model, whole = network.model, Window.of(block.valid.shape)
-    part, shown = part or whole, np.zeros_like(block.valid)
-    shown[part.slices] = block.valid[part.slices]
-    output = model.run(network.network_input(Block(block.pixels, shown))[None])[0]
+    model = network.model
     rows = model.decoder.decode(output, threshold, model.card.iou or DEFAULT_IOU)
     if len(rows) < len(model.decoder.rows(output)) or model.decoder.layout != "end-to-end":
         return rows
@@ -74,24 +83,28 @@ def detect_in_block(
     if 2 * margin >= half:
         return rows
     quarters = [Tile(core.grow(margin).clip(part), core) for core in part.blocks(half)]
-    found = [detect_in_block(network, block, threshold, quarter.window) for quarter in quarters]
+    found = [detect_in_blocks(network, [block], threshold, tile.window)[0] for tile in quarters]
     merged = merge(dict(enumerate(found)), quarters, part)
     return np.column_stack([merged.boxes, merged.confidence, merged.classes])
 
 
-def _detect_tile(
-    network: TiledModel, threshold: float, tile: Tile, advance: Callable[[float], None]
+def _detect_tiles(
+    network: TiledModel, threshold: float, tiles: list[Tile], advance: Callable[[float], None]
 ) -> Arrays:
-    block, rows = network.scene.read(tile.window), np.zeros((0, 6))
-    if block.valid.any():
-        rows = detect_in_block(network, block, threshold).astype(np.float64)
-        seen = tile.window.clip(network.scene.window).relative_to(tile.window)
-        rows[:, :4] = rows[:, :4].clip(0, np.tile(corners(seen)[2:], 2))
-        centres = ((rows[:, :2] + rows[:, 2:4]) / 2).astype(int).clip(0, corners(seen)[2:] - 1)
+    blocks = {place: network.scene.read(tile.window) for place, tile in enumerate(tiles)}
+    blocks = {place: block for place, block in blocks.items() if block.valid.any()}
+    found = detect_in_blocks(network, list(blocks.values()), threshold) if blocks else []
+    result = {str(place): np.zeros((0, 6)) for place in range(len(tiles))}
+    for (place, block), raw in zip(blocks.items(), found, strict=True):
+        window, rows = tiles[place].window, raw.astype(np.float64)
+        size = corners(window.clip(network.scene.window).relative_to(window))[2:]
+        rows[:, :4] = rows[:, :4].clip(0, np.tile(size, 2))
+        centres = ((rows[:, :2] + rows[:, 2:4]) / 2).astype(int).clip(0, size - 1)
         rows = rows[block.valid[centres[:, 1], centres[:, 0]] & (rows[:, 2:4] > rows[:, :2]).all(1)]
-        rows[:, :4] += np.tile(corners(tile.window)[:2], 2)
+        rows[:, :4] += np.tile(corners(window)[:2], 2)
+        result[str(place)] = rows
     advance(1)
-    return {"rows": rows}
+    return result
 
 
 def detect(
@@ -104,10 +117,15 @@ def detect(
     """Only tiles whose window is `wanted` are looked at."""
     tiles = network.tiles()
     chosen = {tile: index for index, tile in enumerate(tiles) if wanted(tile.window)}
-    results = tasks.map(
-        partial(_detect_tile, network, threshold), list(chosen), "Detecting", feedback
-    )
-    found = {chosen[tile]: result["rows"] for tile, result in results}
+    listed = list(chosen)
+    size = min(max(TASK_PIXELS // tiles[0].window.area, 1), TASK_TILES)
+    groups = [listed[start : start + size] for start in range(0, len(chosen), size)]
+    results = tasks.map(partial(_detect_tiles, network, threshold), groups, "Detecting", feedback)
+    found = {
+        chosen[tile]: result[str(place)]
+        for group, result in results
+        for place, tile in enumerate(group)
+    }
     return merge(found, tiles, network.scene.window)
 
 

@@ -6,26 +6,33 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from ...errors import OptionError
-from ...models.edits import Edit
 from ...models.geometry import areas, overlap
 from ...window import Window
 from ..feedback import Feedback
-from .regions import Region, Regions, totals
+from .regions import Region, Regions, Squares, totals
 from .scene import Block, BufferedScene, Scene
 from .targets import AreaTarget, Target, Visit
 from .tasks import Arrays, Tasks
 
+if TYPE_CHECKING:
+    from ...models.edits import Edit, Edits
+
+MAX_LAYER_VALUES = 1 << 26
 MAX_VALUES = 200_000_000
 
 
 class Perturbation(Protocol):
     @property
     def variants(self) -> int: ...
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether a pixel's new value is the same in every region."""
 
     def __call__(self, scene: Scene, region: Region, block: Block, variant: int) -> np.ndarray:
         """New pixels for the block, which is the region's box."""
@@ -97,17 +104,13 @@ class Experiment:
         scene = BufferedScene(network.scene, window.grow(2 * self.regions.size))
         block = scene.read(window)
         ids, boxes, near = self.target.regions_near(visit, self.regions)
-        inner = overlap(boxes, np.array(window))
         with_data, pixels = self.regions.sums(window, block.valid)
-        usable = np.isin(ids, with_data[pixels > 0]) & (areas(inner) > 0)
-        ids, boxes, near, inner = ids[usable], boxes[usable], near[usable], inner[usable]
+        usable = np.isin(ids, with_data[pixels > 0]) & (areas(overlap(boxes, np.array(window))) > 0)
+        ids, boxes, near = ids[usable], boxes[usable], near[usable]
         inputs, score = network.network_input(block), self.target.score(visit, self.skip_region)
+        edits = self._edits(scene, window, inputs, ids, boxes)
         drops, record = runners_for(network.model, self.mode, window.shape).drops(
-            inputs,
-            score,
-            np.repeat(inner - window[:2] * 2, variants, 0),
-            partial(self._edit, scene, window, inputs, ids, boxes),
-            lambda done: advance(done / (len(ids) * variants)),
+            inputs, score, edits, lambda done: advance(done / len(edits))
         )
         drops = drops.reshape(len(ids), variants, score.count)
         return {
@@ -117,6 +120,21 @@ class Experiment:
             "drops": drops,
             "record": np.array(json.dumps(record)),
         }
+
+    def _edits(
+        self, scene: Scene, tile: Window, inputs: np.ndarray, ids: np.ndarray, boxes: np.ndarray
+    ) -> Edits:
+        from ...models.edits import CutEdits, MadeEdits
+
+        variants = self.perturbation.variants
+        inner = np.repeat(overlap(boxes, np.array(tile)) - tile[:2] * 2, variants, 0)
+        keys, small = np.arange(len(inner)), variants * inputs.size <= MAX_LAYER_VALUES
+        if not (self.perturbation.pointwise and isinstance(self.regions, Squares) and small):
+            return MadeEdits(inner, keys, partial(self._edit, scene, tile, inputs, ids, boxes))
+        whole = np.zeros(1, int), np.array([tile])
+        edits = (self._edit(scene, tile, inputs, *whole, variant) for variant in range(variants))
+        layers = [np.dstack([*edit.change, edit.mask]) for edit in edits]
+        return CutEdits(inner, keys % variants, np.stack(layers, dtype=np.float32))
 
     def _edit(
         self,
@@ -128,6 +146,8 @@ class Experiment:
         index: int,
     ) -> Edit:
         """The whole region is perturbed and then cut, so that all tiles see the same edit."""
+        from ...models.edits import Edit
+
         which, variant = divmod(index, self.perturbation.variants)
         region_id, box = int(ids[which]), Window(*boxes[which].tolist())
         region, block = Region(region_id, box, self.regions.mask(region_id, box)), scene.read(box)

@@ -26,6 +26,10 @@ class Occlusion:
     variants: int
     seed: int
 
+    @property
+    def pointwise(self) -> bool:
+        return isinstance(self.fill, np.ndarray)
+
     def __call__(self, scene: Scene, region: Region, block: Block, variant: int) -> np.ndarray:
         if isinstance(self.fill, np.ndarray):
             return self.fill[:, None, None]

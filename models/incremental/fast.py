@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..edits import Advance, EditAt, Runner
+from ..edits import Advance, Edits, Runner
 from ..geometry import areas
 from .runner import IncrementalRunner
 
 MARGINS = (8, 16, 32, 64, 128)
-SAMPLE = (4, 24)  # the fewest and the most edits that stand for the rest
-DOUBTFUL_PASSES = 0.6  # what is spent on exact results for the most doubtful edits
+SAMPLE = (4, 22)  # the fewest and the most edits that stand for the rest
+DOUBTFUL_PASSES = 0.5  # what is spent on exact results for the most doubtful edits
 # Below the promised 2 %, as a sample can miss large errors; less so once the worst are mended.
 TOLERANCE = (0.012, 0.016)
 AIM = 0.01  # when widening
@@ -31,44 +31,45 @@ def fast_drops(
     runner: IncrementalRunner,
     precise: Runner,
     exact_cost: float,
-    boxes: np.ndarray,
-    edit_at: EditAt,
+    edits: Edits,
     advance: Advance,
 ) -> Estimate | None:
     """`exact_cost` is that of one edit, in whole passes. None if exact would be as fast."""
 
-    def only(chosen: np.ndarray) -> tuple[np.ndarray, EditAt, Advance]:
-        return boxes[chosen], lambda index: edit_at(int(chosen[index])), lambda _: advance(0)
+    def only(chosen: np.ndarray) -> tuple[Edits, Advance]:
+        return edits[chosen], lambda _: advance(0)
 
     @functools.cache
     def pays(margin: int, spare: float = 1) -> bool:
-        return runner.share_of_full(boxes, margin) < WORTHWHILE_SHARE * exact_cost * spare
+        return runner.share_of_full(edits.boxes, margin) < WORTHWHILE_SHARE * exact_cost * spare
 
-    sample = int(np.clip(len(boxes) // 40, *SAMPLE))
-    first = int(max(min(DOUBTFUL_PASSES / max(exact_cost, 1e-9), len(boxes) / 40), 1))
+    sample = int(np.clip(len(edits) // 40, *SAMPLE))
+    first = int(max(min(DOUBTFUL_PASSES / max(exact_cost, 1e-9), len(edits) / 40), 1))
     # Large edits need more room, unless the windows already hold the objects that are scored.
-    start = int(runner.score.subjects is None and np.median(areas(boxes)) > 16**2)
-    if not pays(MARGINS[start], 1 - 2 * (first + sample) / len(boxes)):
+    start = int(runner.score.subjects is None and np.median(areas(edits.boxes)) > 16**2)
+    if not pays(MARGINS[start], 1 - 2 * (first + sample) / len(edits)):
         return None
-    drops, doubts = runner.estimates(boxes, edit_at, advance, MARGINS[start])
+    drops, doubts = runner.estimates(edits, advance, MARGINS[start])
     checked, weights = _worth_checking(doubts, first, sample)
     truth = precise.drops(*only(checked)) if len(checked) else drops[checked]
-    levels, widest = np.full(len(boxes), start), MARGINS[start]
+    levels, widest, ratio = np.full(len(edits), start), MARGINS[start], 0.0
     while True:
         best, open_doubts = drops.copy(), doubts.copy()
         best[checked], open_doubts[checked] = truth, 0
         scores, wrong = best.sum(1), (drops[checked] - truth).sum(1) ** 2
         # Errors have a long tail, so the sample is backed by how errors go with doubts.
-        by_doubt = (
-            wrong.sum() / (doubts[checked] @ doubts[checked] or 1) * open_doubts @ open_doubts
-        )
+        if doubts[checked].any():
+            ratio = wrong.sum() / (doubts[checked] @ doubts[checked])
+        by_doubt = ratio * open_doubts @ open_doubts
         error = np.sqrt(max(weights @ wrong, by_doubt) / (scores @ scores or 1))
-        todo = _largest(_rank_losses(scores, open_doubts), RANK_LOSS)
+        losses = _rank_losses(scores, open_doubts)
+        todo = _to_mend(losses, RANK_LOSS, losses)
         if error > TOLERANCE[int(levels.max() > start)] and open_doubts.any():
             allowed = (AIM / error) ** 2 * open_doubts @ open_doubts
-            todo |= doubts >= open_doubts[_largest(open_doubts**2, allowed)].min()
+            # Checked edits are widened like the rest, so that they still stand for them.
+            todo |= _to_mend(open_doubts**2, allowed, doubts / 2.0**levels)
         if not todo.any():
-            return Estimate(best, widest, float(error) * open_doubts.any())
+            return Estimate(best, widest, float(error) if open_doubts.any() else 0)
         levels += todo
         for level in np.unique(levels[todo]).tolist():
             chosen = np.flatnonzero(todo & (levels == level))
@@ -101,8 +102,8 @@ def _rank_losses(scores: np.ndarray, doubts: np.ndarray) -> np.ndarray:
     return np.asarray(3 * ((high - own) ** 2 + (own - low) ** 2) / len(scores) ** 3)
 
 
-def _largest(values: np.ndarray, allowed: float) -> np.ndarray:
-    """The fewest values without which the sum is at most `allowed`."""
-    rising = np.sort(values)
-    kept = np.searchsorted(rising.cumsum(), allowed, "right")
-    return np.asarray(values >= np.append(rising, np.inf)[kept])
+def _to_mend(losses: np.ndarray, allowed: float, urgency: np.ndarray) -> np.ndarray:
+    """The most urgent edits, as many as it takes to leave losses of at most `allowed`."""
+    order = np.argsort(urgency, kind="stable")
+    left = np.searchsorted(losses[order].cumsum(), allowed, "right")
+    return np.asarray(urgency >= np.append(urgency[order], np.inf)[left])

@@ -83,10 +83,10 @@ class Patch:
             self.values[samples, :, rows, columns].where(to_device(inside, rows), 0).transpose(1, 2)
         )
 
-    def added_to(self, tensor: Tensor) -> Tensor:
+    def added_to(self, tensor: Tensor, layout: torch.memory_format = torch.channels_last) -> Tensor:
         """A whole perturbed copy of `tensor` for each sample."""
         whole = tensor.expand(len(self.anchors), -1, -1, -1)
-        whole = whole.clone(memory_format=torch.channels_last)
+        whole = whole.clone(memory_format=layout)
         bounds = Window.of(tensor.shape)
         for sample, (row, column) in enumerate(self.anchors.cells.tolist()):
             placed = self.window.shift(row, column)
@@ -149,7 +149,7 @@ class Sheet:
         return np.asarray(cells.abs().sum(2).cpu().numpy())
 
     def dot(self, patch: Patch) -> Tensor:
-        """For each sample, the sum of its values, which are 0 past the edge, times this tensor's."""
+        """For each sample, the sum of its values (0 past the edge) times this tensor's."""
         values, own = patch.values, self.cut(patch.anchors, patch.window)
         return (values * own if self.holds(own) else own.mul_(values)).sum((1, 2, 3))
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from ..batching import Batcher
-from ..edits import Advance, EditAt, Score, stack_edits
+from ..edits import Advance, Edits, Score
 from ..geometry import OUTWARDS, Geometry, box_sums
 from ..graph import Node
 from .activations import Activations, Program
-from .lanes import SHARED, in_lanes
+from .lanes import in_lanes
 from .operators import ForeignOperator
-from .patches import Anchors, Patch, Sheet, fill_outside, to_device
+from .patches import Anchors, Patch, Sheet, fill_outside
 from .schedule import Batch, Scheduler, cappable
 from .window_operators import LINEAR, WindowOperators
 
@@ -25,6 +25,7 @@ from .window_operators import LINEAR, WindowOperators
 Value: TypeAlias = Patch | Tensor
 # Errors per gradient term: usually, for a map, and where an edit hides the part that is scored.
 DOUBT, MAP_DOUBT, OWN_DOUBT = 0.1, 0.2, 6
+LEAST_DOUBT = 1e-4  # of a drop, so that it can be checked even where the gradient is zero
 OWN_REACH = 8, 48  # in pixels: under an edit, and near it
 
 
@@ -76,17 +77,17 @@ class IncrementalRunner:
         """The arithmetic that these edits need, as a share of that of whole passes."""
         return self._scheduler(margin).share_of_full(boxes[:: max(len(boxes) // 96, 1)])
 
-    def drops(self, boxes: np.ndarray, edit_at: EditAt, advance: Advance) -> np.ndarray:
-        return self._run_all(boxes, edit_at, advance, None)[:, :-1]
+    def drops(self, edits: Edits, advance: Advance) -> np.ndarray:
+        return self._run_all(edits, advance, None)[:, :-1]
 
     def estimates(
-        self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int
+        self, edits: Edits, advance: Advance, margin: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Drops from capped windows, and for each edit a doubt: roughly its largest error."""
-        found = self._run_all(boxes, edit_at, advance, margin)
+        found = self._run_all(edits, advance, margin)
         is_map = self._graph.output in self.gradients
-        doubt = MAP_DOUBT + OWN_DOUBT * self._own_shares(boxes) ** 2 if is_map else DOUBT
-        return found[:, :-1], found[:, -1] * doubt
+        doubt = MAP_DOUBT + OWN_DOUBT * self._own_shares(edits.boxes) ** 2 if is_map else DOUBT
+        return found[:, :-1], found[:, -1] * doubt + LEAST_DOUBT * abs(found[:, :-1]).sum(1)
 
     def _own_shares(self, boxes: np.ndarray) -> np.ndarray:
         """How much of the score near each edit lies under it, where the gradient is outdated."""
@@ -98,41 +99,38 @@ class IncrementalRunner:
         )
         return np.asarray(under / (near + 1e-9 * slopes.sum() + 1e-300))
 
-    def _run_all(
-        self, boxes: np.ndarray, edit_at: EditAt, advance: Advance, margin: int | None
-    ) -> np.ndarray:
+    def _run_all(self, edits: Edits, advance: Advance, margin: int | None) -> np.ndarray:
         """[N, K + 1]: the drops, and then the norm of the terms taken from the gradient."""
         geometry = self._exact if margin is None else self._capped
-        batches = self._scheduler(margin).batches(boxes)
-        drops, found = np.zeros((len(boxes), self.score.count + 1)), []
+        batches = self._scheduler(margin).batches(edits.boxes)
+        drops, found = np.zeros((len(edits), self.score.count + 1)), []
         count = sum(len(batch.edits) for batch in batches)
 
         @torch.no_grad()
         def run(batch: Batch) -> list[Tensor]:
-            return self._batcher.map(partial(self._run, geometry, batch, edit_at), len(batch.edits))
+            return self._batcher.map(partial(self._run, geometry, batch, edits), len(batch.edits))
 
         if batches:
             _ = self.output if margin is None else self.gradients, self._windows
         with closing(in_lanes(run, batches, self.device)) as results:
             for parts in results:
                 found += parts
-                advance(sum(map(len, parts)) * len(boxes) / count)
+                advance(sum(map(len, parts)) * len(edits) / count)
         if batches:  # one copy from the device, so that it is never waited for in between
             drops[np.concatenate([b.edits for b in batches])] = torch.cat(found).cpu().numpy()
         else:
-            advance(len(boxes))
+            advance(len(edits))
         return drops
 
-    def _run(self, geometry: Geometry, batch: Batch, edit_at: EditAt, part: slice) -> Tensor:
+    def _run(self, geometry: Geometry, batch: Batch, every: Edits, part: slice) -> Tensor:
         graph, origins = self._graph, batch.anchors[part]
         anchors = {
             scale: Anchors(origins * [s.numerator for s in scale] // [s.denominator for s in scale])
             for scale in set(geometry.scales.values())
         }
-        with SHARED:  # an edit may read a file
-            edits = [edit_at(index) for index in batch.edits[part].tolist()]
+        edits = every[batch.edits[part]]
         window, start = batch.windows[graph.input], anchors[geometry.scales[graph.input]]
-        stacked = to_device(stack_edits(edits, origins, window), self._pixels)
+        stacked = edits.stacked(origins, window, self._pixels)
         change = stacked[..., :-1].contiguous().permute(0, 3, 1, 2)
         uses = self._program.uses.copy()
         values: dict[str, Value] = {
