@@ -67,6 +67,7 @@ def variants(work: Path) -> Iterator[Row]:
     """The time of a pass with other shapes and fills, relative to squares with the class mean"""
     chip, plain = m.chips(m.NAMED)[0], None
     options = {"model": UNET16, "stride": 32, "repeats": 1}
+    whymap.occlusion(chip, model=UNET16, stride=256)  # so that no variant pays for the loading
     fills = [{"fill": fill} for fill in ("class-mean", "local-sample", "patch", "shuffle")]
     for variant in (*fills, {"shape": "superpixel"}):
         result = whymap.occlusion(chip, **options, **variant)
@@ -103,33 +104,45 @@ def _networks() -> Iterator[tuple[str, torch.nn.Module]]:
     yield "DeepLabV3+, ResNet-34", smp.DeepLabV3Plus("resnet34", **common)
 
 
+def _fit_briefly(network: torch.nn.Module, image: np.ndarray, water: np.ndarray) -> None:
+    """Random weights make a chaotic network, which no user has."""
+    rng, optimiser = (
+        np.random.default_rng(0),
+        torch.optim.Adam(network.parameters(), 2e-3, fused=True),
+    )
+    for _ in range(40):
+        crops = [np.s_[..., y : y + 64, x : x + 64] for y, x in rng.integers(448, size=(4, 2))]
+        x, y = (torch.tensor(np.stack([whole[c] for c in crops])) for whole in (image, water))
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(x), y.long()).backward()
+        optimiser.step()
+
+
 def networks(work: Path) -> Iterator[Row]:
-    """Other networks with random weights, at 32/48, against whole passes of the same input"""
+    """Other networks, briefly trained, at 32/32 (exact: 32/96), against whole passes"""
     from whymap.models.loading import load_model
     from whymap.models.torch_backend import export_onnx
 
     pixels = m.pixels_of(m.chips(m.NAMED)[0])
     image, water = (pixels + 15) / 5, pixels[1] < -22
     for name, network in _networks():
-        with torch.no_grad():
-            for layer in network.modules():
-                layer.momentum = None  # so that one batch sets the norms
-            network.train()(torch.tensor(np.stack([image[:, :256, :256], image[:, 256:, 256:]])))
+        if os.environ.get("NETWORK", "") not in name:
+            continue
+        _fit_briefly(network, image, water)
         stored = work / "network.onnx"
         stored.write_bytes(export_onnx(network.eval(), (1, 2, 512, 512)).SerializeToString())
         for form, model in (("ONNX", stored), ("Torch", network)):
             options = {"model": model, "area": water, "fill": "minimum", "tile": 512}
             whole = functools.partial(load_model(model).run, image[None])
             each = min(m.seconds(whole) for _ in range(2))
-            exact, fast = (
-                whymap.occlusion(image, mode=x, stride=48, **options) for x in ("exact", "fast")
-            )
+            exact = whymap.occlusion(image, stride=96, **options)  # every ninth region
+            fast = whymap.occlusion(image, mode="fast", stride=32, **options)
             yield {
                 "network": name,
                 "input": form,
                 "exact": f"{m.speed_up(exact, each)} ({exact.record['mode']})",
                 "fast": f"{m.speed_up(fast, each)} ({fast.record['mode']})",
-                **m.errors(m.scores(fast), m.scores(exact)),
+                **m.errors(m.scores(fast).reshape(16, 16)[::3, ::3].ravel(), m.scores(exact)),
             }
 
 

@@ -23,23 +23,21 @@ PAPER_TILES = 44
 
 
 def counterfactuals(work: Path) -> Iterator[Row]:
-    """Counterfactuals with the bundled detector, on 44 tiles"""
+    """Counterfactuals with the bundled detector, on 44 tiles. SAM=NAME chooses another SAM"""
     cut_out = work / "boat.png"
     _boat().save(cut_out)
     edits = {"remove": {}, "replace": {"images": cut_out}, "background": {}}
-    for mask, count in (
-        ("box", PAPER_TILES),
-        ("sam", int(os.environ.get("SAM_TILES", PAPER_TILES))),
-    ):
-        for edit, more in list(edits.items()):
-            options = {
-                "edit": edit,
-                "mask": mask,
-                "sam_model": "facebook/sam2.1-hiera-tiny",
-                **more,
-            }
-            records = [whymap.counterfactual(t, **options).record for t in scenes.seal_tiles(count)]
-            records = [record for record in records if record["count"]]
+    sam = {"sam_model": os.environ["SAM"]} if "SAM" in os.environ else {}
+    for mask in ("box", "sam"):
+        found = [
+            [
+                whymap.counterfactual(tile, edit=e, mask=mask, **sam, **edits[e]).record
+                for e in edits
+            ]
+            for tile in scenes.seal_tiles(PAPER_TILES)
+        ]
+        for edit, every in zip(edits, zip(*found, strict=True), strict=True):
+            records = [record for record in every if record["count"]]
             keys = ("flip_rate", "confidence_drop", "detection_flip_rate", "sham_flip_rate")
             means = {k: np.nanmean(np.array([r[k] for r in records], float)) for k in keys}
             yield {"edit": edit, "mask": mask, "images": len(records), **means}

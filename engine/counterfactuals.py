@@ -67,9 +67,10 @@ class Editor:
     def _outline(self, masks: list[Mask], feedback: Feedback) -> None:
         study, found = self._study, self._study.detections
         require_colour(study.network, "SAM")
-        from .inpainting.sam import Sam
+        from .inpainting.sam import open_sam
 
-        sam, tiles = Sam(self._options["sam_model"], self._options["device"]), study.network.tiles()
+        sam = open_sam(self._options["sam_model"], self._options["device"])
+        tiles = study.network.tiles()
         advance = feedback.counter("Outlining", len(np.unique(found.tiles)))
         for index in np.unique(found.tiles):
             window, members = (

@@ -15,7 +15,7 @@ from .edits import Advance, Edits, Score
 from .full_runner import FullRunner
 from .graph import Graph
 from .incremental.activations import Program
-from .incremental.fast import fast_drops
+from .incremental.fast import FastRunner
 from .incremental.heads import with_picked_anchors
 from .incremental.runner import IncrementalRunner
 from .model import Model
@@ -23,6 +23,7 @@ from .torch_backend import torch_device
 
 # Whole passes run on better tuned kernels, so windows must save this much arithmetic to win.
 WORTHWHILE_SHARE = 0.6
+MOSTLY = 0.9
 QUANTISED = ("Quantize", "QLinear", "Integer")
 
 
@@ -66,7 +67,11 @@ class Runners:
                 record |= {"mode": "exact", "device": windowed.device}
             if capped:
                 cost = cost if precise is windowed else WORTHWHILE_SHARE
-                if fast := fast_drops(capped, precise, cost, edits, advance):
+                fast = FastRunner(capped, precise, cost, edits, advance).run()
+                if fast and fast.exact_share > MOSTLY:
+                    log.append("No margin was accurate enough, so nearly all results are exact.")
+                    record |= {"fast_error": fast.error}
+                elif fast:
                     record |= {"mode": "fast", "device": capped.device}
                     record |= {"fast_margin": fast.margin, "fast_error": fast.error}
                 else:

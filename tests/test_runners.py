@@ -6,7 +6,7 @@ import segmentation_models_pytorch as smp
 import torch
 import torch.nn.functional as F
 from helpers import logged, region_scores, relative_error, to_onnx
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scenes import simulated_flood
 from scipy.stats import spearmanr
@@ -96,9 +96,8 @@ def random_block(rng, depth):
     return nn.Sequential(*parts)
 
 
-@settings(max_examples=40)
-@given(st.integers(0, 10**6))
-def test_exact_equals_full_on_random_graphs(seed):
+def random_case(seed, strength):
+    """An incremental runner, a full one and some edits, for a random graph."""
     rng, size = np.random.default_rng(seed), (48, 64)
     torch.manual_seed(seed)
     net = nn.Sequential(conv(2), random_block(rng, rng.integers(3)), conv(kernel=1))
@@ -109,14 +108,33 @@ def test_exact_equals_full_on_random_graphs(seed):
     corners = rng.integers(0, size, (12, 2))
     boxes = np.hstack([corners, np.minimum(corners + rng.integers(1, 10, (12, 2)), size)])
     windows = [Window(*box) for box in boxes.tolist()]
-    changes = [3 * rng.standard_normal((2, *w.shape), np.float32) for w in windows]
+    changes = [strength * rng.standard_normal((2, *w.shape), np.float32) for w in windows]
     edits = [Edit(w, c, np.ones(w.shape, bool)) for w, c in zip(windows, changes, strict=True)]
     runner = IncrementalRunner(Program(model.graph(size), "cpu"), pixels, score)
-    found, expected = (
-        way.drops(MadeEdits(boxes, np.arange(12), edits.__getitem__), lambda _: None)
-        for way in (runner, FullRunner(model, pixels, score))
+    return (
+        runner,
+        FullRunner(model, pixels, score),
+        MadeEdits(boxes, np.arange(12), edits.__getitem__),
     )
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6))
+def test_exact_equals_full_on_random_graphs(seed):
+    *ways, edits = random_case(seed, 3)
+    found, expected = (way.drops(edits, lambda _: None) for way in ways)
     assert np.linalg.norm(found - expected) <= 1e-3 * np.linalg.norm(expected) + 2e-5
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10**6))
+def test_capped_windows_are_right_to_first_order(seed):
+    runner, _, edits = random_case(seed, 0.003)
+    assume(runner.has_gradients)
+    runner.score._skip_region = False  # the gradient is that of the whole area
+    expected = runner.drops(edits, lambda _: None)
+    found, _ = runner.estimates(edits, lambda _: None, margin=0)
+    assert np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected) + 5e-6
 
 
 def test_exact_equals_full_on_unet16(data):
@@ -152,6 +170,18 @@ def test_fast_takes_a_network_that_mixes_the_whole_image(radar):
     fast, exact = (whymap.occlusion(radar / 10, mode=m, **options) for m in ("fast", "exact"))
     assert (fast.record["mode"], exact.record["mode"]) == ("fast", "full")
     assert relative_error(region_scores(fast), region_scores(exact)) < 0.02
+
+
+def test_fast_gives_up_on_a_chaotic_network(radar):
+    torch.manual_seed(0)
+    layers = [part for _ in range(16) for part in (conv(dilation=3), nn.Tanh())]
+    net = nn.Sequential(conv(2), *layers, conv(kernel=1))
+    for layer in layers[::2]:
+        layer.weight.data *= 12
+    options = {"model": net, "size": 8, "stride": 8, "fill": "minimum", "area": radar[0] < -15}
+    fast, full = (whymap.occlusion(radar / 10, mode=m, **options) for m in ("fast", "full"))
+    assert logged(fast, "No margin was accurate enough")
+    assert relative_error(region_scores(fast), region_scores(full)) < 0.02
 
 
 def test_without_gradients_fast_runs_exact(net, radar, tmp_path):

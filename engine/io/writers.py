@@ -51,7 +51,7 @@ def write_raster(path: Path, grid: Grid, data: RasterData, tags: dict[str, Any])
         "zlevel": 1,
         "bigtiff": "if_safer",
         "sparse_ok": data.only is not None,
-        "num_threads": "all_cpus",
+        "num_threads": 1 if data.nodata is None else "all_cpus",  # threads mix up image and mask
     }
     if data.bands == ["red", "green", "blue"]:
         options["photometric"] = "rgb"

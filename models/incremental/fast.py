@@ -12,11 +12,13 @@ from ..geometry import areas
 from .runner import IncrementalRunner
 
 MARGINS = (8, 16, 32, 64, 128)
+EXACT = len(MARGINS)  # the level after the last margin
 SAMPLE = (4, 22)  # the fewest and the most edits that stand for the rest
 DOUBTFUL_PASSES = 0.5  # what is spent on exact results for the most doubtful edits
 # Below the promised 2 %, as a sample can miss large errors; less so once the worst are mended.
 TOLERANCE = (0.012, 0.016)
 AIM = 0.01  # when widening
+FAR_OFF, TRIAL = 0.15, 4  # past this error, a margin is first tried on this many edits
 RANK_LOSS = 0.005  # of the rank correlation, if every edit were wrong by its doubt
 WORTHWHILE_SHARE = 0.6
 
@@ -25,61 +27,100 @@ class Estimate(NamedTuple):
     drops: np.ndarray
     margin: int  # the widest that was used
     error: float  # the estimated relative L2 error
+    exact_share: float  # of the edits
 
 
-def fast_drops(
-    runner: IncrementalRunner,
-    precise: Runner,
-    exact_cost: float,
-    edits: Edits,
-    advance: Advance,
-) -> Estimate | None:
-    """`exact_cost` is that of one edit, in whole passes. None if exact would be as fast."""
+class FastRunner:
+    """`exact_cost` is that of one edit in the `precise` runner, in whole passes."""
 
-    def only(chosen: np.ndarray) -> tuple[Edits, Advance]:
-        return edits[chosen], lambda _: advance(0)
+    def __init__(
+        self,
+        capped: IncrementalRunner,
+        precise: Runner,
+        exact_cost: float,
+        edits: Edits,
+        advance: Advance,
+    ) -> None:
+        self._capped, self._precise, self._exact_cost = capped, precise, exact_cost
+        self._edits, self._advance = edits, advance
+        self._cost = functools.cache(functools.partial(capped.share_of_full, edits.boxes))
+        # Large edits need more room, unless the windows already hold the objects that are scored.
+        self._start = int(capped.score.subjects is None and np.median(areas(edits.boxes)) > 16**2)
+        self._levels, self._ratio = np.full(len(edits), self._start), 0.0
 
-    @functools.cache
-    def pays(margin: int, spare: float = 1) -> bool:
-        return runner.share_of_full(edits.boxes, margin) < WORTHWHILE_SHARE * exact_cost * spare
+    def run(self) -> Estimate | None:
+        """None if exact results would be as fast."""
+        count = len(self._edits)
+        sample = int(np.clip(count // 40, *SAMPLE))
+        first = int(max(min(DOUBTFUL_PASSES / max(self._exact_cost, 1e-9), count / 40), 1))
+        if not self._pays(self._start, 1 - 2 * (first + sample) / count):
+            return None
+        self._drops, self._doubts = self._capped.estimates(
+            self._edits, self._advance, MARGINS[self._start]
+        )
+        self._checked, self._weights = _worth_checking(self._doubts, first, sample)
+        self._truth = self._exact(self._checked)
+        while True:
+            best, doubts = self._drops.copy(), self._doubts.copy()
+            best[self._checked], doubts[self._checked] = self._truth, 0
+            error = self._error(best.sum(1), doubts)
+            losses = _rank_losses(best.sum(1), doubts)
+            todo = _to_mend(losses, RANK_LOSS, losses)
+            if error > TOLERANCE[int(self._levels.max() > self._start)]:
+                # Checked edits are widened like the rest, so that they still stand for them.
+                urgency = self._doubts / 2.0**self._levels
+                todo |= _to_mend(doubts**2, (AIM / error) ** 2 * doubts @ doubts, urgency)
+            if not todo.any():
+                widest = self._levels[self._levels < EXACT].max(initial=self._start)
+                return Estimate(best, MARGINS[widest], error, float(np.mean(self._levels == EXACT)))
+            self._widen(todo, self._promising_level() if error > FAR_OFF else 0)
 
-    sample = int(np.clip(len(edits) // 40, *SAMPLE))
-    first = int(max(min(DOUBTFUL_PASSES / max(exact_cost, 1e-9), len(edits) / 40), 1))
-    # Large edits need more room, unless the windows already hold the objects that are scored.
-    start = int(runner.score.subjects is None and np.median(areas(edits.boxes)) > 16**2)
-    if not pays(MARGINS[start], 1 - 2 * (first + sample) / len(edits)):
-        return None
-    drops, doubts = runner.estimates(edits, advance, MARGINS[start])
-    checked, weights = _worth_checking(doubts, first, sample)
-    truth = precise.drops(*only(checked)) if len(checked) else drops[checked]
-    levels, widest, ratio = np.full(len(edits), start), MARGINS[start], 0.0
-    while True:
-        best, open_doubts = drops.copy(), doubts.copy()
-        best[checked], open_doubts[checked] = truth, 0
-        scores, wrong = best.sum(1), (drops[checked] - truth).sum(1) ** 2
-        # Errors have a long tail, so the sample is backed by how errors go with doubts.
-        if doubts[checked].any():
-            ratio = wrong.sum() / (doubts[checked] @ doubts[checked])
-        by_doubt = ratio * open_doubts @ open_doubts
-        error = np.sqrt(max(weights @ wrong, by_doubt) / (scores @ scores or 1))
-        losses = _rank_losses(scores, open_doubts)
-        todo = _to_mend(losses, RANK_LOSS, losses)
-        if error > TOLERANCE[int(levels.max() > start)] and open_doubts.any():
-            allowed = (AIM / error) ** 2 * open_doubts @ open_doubts
-            # Checked edits are widened like the rest, so that they still stand for them.
-            todo |= _to_mend(open_doubts**2, allowed, doubts / 2.0**levels)
-        if not todo.any():
-            return Estimate(best, widest, float(error) if open_doubts.any() else 0)
-        levels += todo
-        for level in np.unique(levels[todo]).tolist():
-            chosen = np.flatnonzero(todo & (levels == level))
-            if level < len(MARGINS) and pays(MARGINS[level]):
-                drops[chosen], doubts[chosen] = runner.estimates(*only(chosen), MARGINS[level])
-                widest = max(widest, MARGINS[level])
+    def _pays(self, level: int, spare: float = 1) -> bool:
+        limit = WORTHWHILE_SHARE * self._exact_cost * spare
+        return level < EXACT and self._cost(MARGINS[level]) < limit
+
+    def _alive(self, done: float) -> None:
+        """Progress was counted in the first round, but Cancel must still be heard."""
+        self._advance(0)
+
+    def _exact(self, chosen: np.ndarray) -> np.ndarray:
+        if not len(chosen):
+            return self._drops[chosen]
+        return self._precise.drops(self._edits[chosen], self._alive)
+
+    def _error(self, scores: np.ndarray, doubts: np.ndarray) -> float:
+        """Errors have a long tail, so the sample is backed by how errors go with doubts."""
+        wrong = (self._drops[self._checked] - self._truth).sum(1) ** 2
+        if (known := self._doubts[self._checked]).any():
+            self._ratio = wrong.sum() / (known @ known)
+        squared = max(self._weights @ wrong, self._ratio * doubts @ doubts) * doubts.any()
+        return float(np.sqrt(squared / (scores @ scores or 1)))
+
+    def _promising_level(self) -> int:
+        """In a chaotic network no margin helps, and a few edits show that cheaply."""
+        trial = np.argsort(-abs(self._truth.sum(1)))[:TRIAL]
+        edits, truth = self._edits[self._checked[trial]], self._truth[trial].sum(1)
+        level = self._start + 1
+        while self._pays(level):
+            found = self._capped.estimates(edits, self._alive, MARGINS[level])[0].sum(1)
+            if np.linalg.norm(found - truth) < FAR_OFF / 3 * np.linalg.norm(truth):
+                break
+            level += 1
+        return level
+
+    def _widen(self, todo: np.ndarray, least_level: int) -> None:
+        self._levels[todo] = np.maximum(self._levels[todo] + 1, least_level)
+        for level in np.unique(self._levels[todo]).tolist()[::-1]:
+            chosen = np.flatnonzero(todo & (self._levels == level))
+            if self._pays(level):
+                self._drops[chosen], self._doubts[chosen] = self._capped.estimates(
+                    self._edits[chosen], self._alive, MARGINS[level]
+                )
             else:
-                drops[checked] = np.where(np.isin(checked, chosen)[:, None], truth, drops[checked])
-                doubts[chosen], unknown = 0, np.setdiff1d(chosen, checked)
-                drops[unknown] = precise.drops(*only(unknown)) if len(unknown) else 0
+                known, unknown = np.isin(self._checked, chosen), np.setdiff1d(chosen, self._checked)
+                self._drops[self._checked[known]] = self._truth[known]
+                self._drops[unknown] = self._exact(unknown)
+                self._levels[chosen], self._doubts[chosen] = EXACT, 0
 
 
 def _worth_checking(doubts: np.ndarray, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:

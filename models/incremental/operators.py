@@ -96,6 +96,13 @@ def _layer_norm(attrs: dict[str, Any], x: Tensor, *affine: Tensor) -> Tensor:
     return normal * affine[0] + sum(affine[1:])
 
 
+def _instance_norm(attrs: dict[str, Any], x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    """PyTorch's own gives wrong gradients when channels lie last in memory."""
+    normal = F.layer_norm(x, x.shape[2:], eps=attrs.get("epsilon", 1e-5))
+    shape = -1, *[1] * (x.ndim - 2)
+    return normal * scale.view(shape) + bias.view(shape)
+
+
 PLAIN: dict[str, Operator] = {
     "Relu": torch.relu,
     "PRelu": lambda x, slope: torch.where(x < 0, x * slope, x),
@@ -134,9 +141,7 @@ WITH_ATTRIBUTES: dict[str, Operator] = {
     "BatchNormalization": lambda a, x, scale, bias, mean, variance: F.batch_norm(
         x, mean, variance, scale, bias, eps=a.get("epsilon", 1e-5)
     ),
-    "InstanceNormalization": lambda a, x, scale, bias: F.instance_norm(
-        x, weight=scale, bias=bias, eps=a.get("epsilon", 1e-5)
-    ),
+    "InstanceNormalization": _instance_norm,
     "LeakyRelu": lambda a, x: F.leaky_relu(x, a.get("alpha", 0.01)),
     "Elu": lambda a, x: F.elu(x, a.get("alpha", 1.0)),
     "Selu": lambda a, x: F.elu(x, a.get("alpha", 1.6732632)) * a.get("gamma", 1.050701),
