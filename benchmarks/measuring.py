@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import resource
+import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,11 @@ import whymap
 UNET16, YOLO = DATA / "models" / "unet16.onnx", DATA / "models" / "seals_yolov9t.onnx"
 NAMED = ("India_900498", "Spain_7370579", "USA_905409")
 PEER_PASSES = 16
+PER_MEGABYTE = 1 << 20 if sys.platform == "darwin" else 1 << 10
+# A child's peak starts at its parent's, so a small process stands between.
+REPORT_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 Row = dict[str, Any]
 
 
@@ -36,7 +42,7 @@ def name_of(chip: Path) -> str:
 
 
 def pixels_of(chip: Path) -> np.ndarray:
-    with rasterio.open(chip) as dataset:
+    with warnings.catch_warnings(action="ignore"), rasterio.open(chip) as dataset:
         return np.nan_to_num(dataset.read(), nan=-15).astype(np.float32)
 
 
@@ -108,21 +114,16 @@ def speed_up(result: whymap.Result, pass_seconds: float) -> str:
     return f"{passes(result) * pass_seconds / result.record['seconds']:.1f}x"
 
 
-def peak_megabytes(usage: Any = None) -> int:
-    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
-    return int(usage.ru_maxrss // (1 << 20 if sys.platform == "darwin" else 1 << 10))
+def peak_megabytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // PER_MEGABYTE
 
 
 def command(*words: Any) -> tuple[float, int]:
     """The wall seconds and peak megabytes of the whymap command."""
-    began, quiet = time.perf_counter(), [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    arguments = [sys.executable, whymap.__path__[0] + "/__main__.py", *map(str, words)]
-    _, status, usage = os.wait4(
-        os.posix_spawn(arguments[0], arguments, os.environ, file_actions=quiet), 0
-    )
-    if status:
-        raise RuntimeError(f"whymap {words} failed.")
-    return time.perf_counter() - began, peak_megabytes(usage)
+    began, main = time.perf_counter(), whymap.__path__[0] + "/__main__.py"
+    arguments = [sys.executable, "-c", REPORT_PEAK, sys.executable, main, *map(str, words)]
+    peak = int(subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
+    return time.perf_counter() - began, peak // PER_MEGABYTE
 
 
 def print_table(title: str, rows: Iterable[Row]) -> None:

@@ -79,7 +79,7 @@ def variants(work: Path) -> Iterator[Row]:
 def detections(work: Path) -> Iterator[Row]:
     """Occlusion of detections with seals_yolov9t.onnx, against whole passes"""
     for number, tile in enumerate(scenes.seal_tiles(3, seed=1), 1):
-        peer = m.onnx_pass(YOLO, np.zeros((3, 640, 640), np.float32))
+        peer = m.onnx_pass(YOLO, m.pixels_of(tile) / 255)
         exact, fast = (whymap.occlusion(tile, model=YOLO, mode=mode) for mode in ("exact", "fast"))
         yield {
             "tile": number,

@@ -130,7 +130,7 @@ class Model:
             self.decoder = Decoder.recognise(raw, self.probe_size, self.card.classes)
             self.classes = self.card.classes or [f"class {i}" for i in range(self.decoder.classes)]
             return
-        outputs = self._canonical(raw)
+        outputs = self.canonical(raw)
         self._layout = _map_layout(self.probe_size, outputs.shape[2:]) if self.is_map else None
         self.classes = self._class_names(outputs.shape[1])
         if self.task != "regression":
@@ -186,7 +186,7 @@ class Model:
         tiles = [self._fed(tile[None]) for tile in batch]
         return list(map(_as_scores, self.backend.run_each(tiles, self.output_index)))
 
-    def _canonical(self, raw: np.ndarray) -> np.ndarray:
+    def canonical(self, raw: np.ndarray) -> np.ndarray:
         if self.task == "detection":
             return raw
         if self.output_last:
@@ -207,7 +207,7 @@ class Model:
         outputs = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if np.isnan(outputs).any():
             raise ModelError("The model returns NaN: check the units and scaling in its card.")
-        outputs = self._canonical(outputs)
+        outputs = self.canonical(outputs)
         if self.is_map and _map_layout(batch.shape[2:], outputs.shape[2:]) != self._layout:
             raise ModelError(
                 f"The model's output of {outputs.shape[2:]} cannot be laid on a tile of "

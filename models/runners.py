@@ -11,19 +11,22 @@ import numpy as np
 import torch
 
 from ..errors import first_line
-from .edits import Advance, Edits, Score
+from .backends import OnnxBackend
+from .edits import Advance, Edits, Runner, Score
 from .full_runner import FullRunner
 from .graph import Graph
 from .incremental.activations import Program
 from .incremental.fast import FastRunner
 from .incremental.heads import with_picked_anchors
 from .incremental.runner import IncrementalRunner
+from .incremental.split import SplitModel, SplitRunner, waist
 from .model import Model
 from .torch_backend import torch_device
 
 # Whole passes run on better tuned kernels, so windows must save this much arithmetic to win.
 WORTHWHILE_SHARE = 0.6
 MOSTLY = 0.9
+FEWEST_TO_SPLIT = 16
 QUANTISED = ("Quantize", "QLinear", "Integer")
 
 
@@ -34,6 +37,12 @@ def why_not_incremental(model: Model, graph: Graph | None) -> str | None:
     return "it is quantised" if quantised or model.backend.input_type.kind != "f" else None
 
 
+def _same(found: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Loosely, as a float16 model runs here in float32."""
+    error = found.cpu().flatten() - expected.flatten()
+    return bool(error.norm() <= 1e-2 * expected.norm())
+
+
 class Runners:
     """Runs the tiles of one job, which all have the same size."""
 
@@ -41,6 +50,7 @@ class Runners:
         self._model, self._mode, self._size = model, mode, tile_size
         self._problem: str | None = None
         self._verified = False
+        self._splits: dict[str, SplitModel] = {}
 
     def drops(
         self, pixels: np.ndarray, score: Score, edits: Edits, advance: Advance
@@ -56,7 +66,7 @@ class Runners:
         }
         if not len(edits):
             return np.zeros((0, score.count)), record
-        precise: FullRunner | IncrementalRunner = full
+        precise: Runner = full
         fast = None
         if self._mode != "full" and self._program and not self._problem:
             windowed = IncrementalRunner(self._program, pixels, score)
@@ -76,6 +86,11 @@ class Runners:
                     record |= {"fast_margin": fast.margin, "fast_error": fast.error}
                 else:
                     log.append("Fast mode would be no faster, so exact results are used.")
+            if not fast and precise is full and (split := self._split(full, pixels, score, edits)):
+                precise, record["mode"] = split, "exact"
+                log.append(
+                    "An edit spreads far in this network, so only its first layers are spared."
+                )
         if self._problem:
             log.append(f"The model runs in whole passes, because {self._problem}.")
         elif self._mode != "full" and record["mode"] == "full":
@@ -103,11 +118,31 @@ class Runners:
         """Whether PyTorch gives the model's own result, which the first tile shows."""
         if not self._verified and not self._problem:
             with self._guarded():
-                expected = full.output.cpu().flatten()
-                error = (runner.output.cpu().flatten() - expected).norm()
-                self._verified = bool(error <= 1e-2 * expected.norm())  # float16 runs in float32
+                self._verified = _same(runner.output, full.output)
                 self._problem = None if self._verified else "PyTorch gives another result for it"
         return not self._problem
+
+    def _split(
+        self, full: FullRunner, pixels: np.ndarray, score: Score, edits: Edits
+    ) -> SplitRunner | None:
+        backend, program = self._model.backend, self._program
+        if (
+            not isinstance(backend, OnnxBackend)
+            or backend.lanes < 2
+            or len(edits) < FEWEST_TO_SPLIT
+        ):
+            return None
+        if program is None or program.device != "cpu" or self._problem:
+            return None
+        stored, sides = backend.as_onnx(()), edits.boxes[:, 2:] - edits.boxes[:, :2]
+        names = {name for node in stored.graph.node for name in node.output}
+        if name := waist(program.exact, int(np.median(sides)), names):
+            with contextlib.suppress(Exception):  # such as a float16 tensor: whole passes work
+                if name not in self._splits:
+                    self._splits = {name: SplitModel(self._model, stored, program, name)}
+                runner = SplitRunner(self._splits[name], pixels, score)
+                return runner if _same(runner.output, full.output) else None
+        return None
 
     def _capped(
         self, windowed: IncrementalRunner, full: FullRunner, pixels: np.ndarray, log: list[str]

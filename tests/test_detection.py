@@ -106,13 +106,14 @@ def test_shifting_a_mosaic_keeps_the_count(data):
     assert counts[0] > 15 and abs(counts[0] - counts[1]) <= 1
 
 
-def test_fast_agrees_with_full_on_a_detector():
+def test_exact_and_fast_agree_with_full_on_a_detector():
     area = np.pad(np.ones((200, 200), bool), (0, 440))
-    fast, full = (
+    fast, exact, full = (
         whymap.occlusion(simulated_colony(), model="seals", area=area, mode=m)
-        for m in ("fast", "full")
+        for m in ("fast", "exact", "full")
     )
-    assert fast.record["mode"] == "fast"
+    assert (fast.record["mode"], exact.record["mode"]) == ("fast", "exact")
+    assert relative_error(region_scores(exact), region_scores(full)) < 1e-4
     assert relative_error(region_scores(fast), region_scores(full)) < 0.02
 
 

@@ -57,10 +57,10 @@ def _incremental(model: Model) -> dict[str, Any]:
     if (problem := why_not_incremental(model, graph)) or graph is None:
         return {**facts, "incremental_runner": f"does not apply, because {problem}"}
     program, patch = Program(graph, "cpu"), min(32, min(size) // 4)
-    scheduler = Scheduler(Geometry(program.graph), None, None, "cpu")
+    scheduler = Scheduler(program.exact, None, None, "cpu")
     box = np.array([[size[0] // 2, size[1] // 2] * 2]) + [0, 0, patch, patch]
     share = scheduler.share_of_full(box)
-    verdict = "applies" if share < WORTHWHILE_SHARE else "applies in fast mode only"
+    verdict = "applies" if share < WORTHWHILE_SHARE else "gains little outside fast mode"
     foreign = sorted(
         {n.op for n, run in program.operators.items() if isinstance(run, ForeignOperator)}
     )

@@ -32,10 +32,13 @@ OWN_REACH = 8, 48  # in pixels: under an edit, and near it
 class IncrementalRunner:
     """Runs edits of one tile. With a `margin`, windows are capped at the edit plus that margin."""
 
-    def __init__(self, program: Program, pixels: np.ndarray, score: Score) -> None:
+    def __init__(
+        self, program: Program, pixels: np.ndarray, score: Score, largest_batch: int | None = None
+    ) -> None:
         self._program, self._graph, self.score = program, program.graph, score
         self._pixels = torch.from_numpy(pixels)[None].to(program.device)
         self._exact, self._capped = program.exact, program.capped
+        self._largest_batch = largest_batch
         self._batcher, self.device = Batcher(1 << 16), program.device
 
     @cached_property
@@ -71,7 +74,7 @@ class IncrementalRunner:
 
     def _scheduler(self, margin: int | None) -> Scheduler:
         geometry = self._exact if margin is None else self._capped
-        return Scheduler(geometry, self.score, margin, self._program.device)
+        return Scheduler(geometry, self.score, margin, self.device, self._largest_batch)
 
     def share_of_full(self, boxes: np.ndarray, margin: int | None = None) -> float:
         """The arithmetic that these edits need, as a share of that of whole passes."""

@@ -49,10 +49,16 @@ def cappable(geometry: Geometry) -> list[Node]:
 
 class Scheduler:
     def __init__(
-        self, geometry: Geometry, score: Score | None, margin: int | None, device: str
+        self,
+        geometry: Geometry,
+        score: Score | None,
+        margin: int | None,
+        device: str,
+        largest_batch: int | None = None,
     ) -> None:
         self._geometry, self._graph = geometry, geometry.graph
         self._margin, self._device = margin, device
+        self._largest_batch = largest_batch or MOST_SAMPLES[device]
         local_output = self._graph.output in geometry.scales and not geometry.linearised
         self._support = score.support if score and local_output else None
         self._subjects = score.subjects if score and margin is not None else None
@@ -151,7 +157,7 @@ class Scheduler:
         sizes = [math.prod(shapes.get(name, ())) * share for name, share in shares.items()]
         # A deep network spends much on each batch in Python, so its batches must be larger.
         values = BATCH_VALUES[self._device] * max(len(shares) / USUAL_NODES, 1)
-        return np.asarray(values // np.max(sizes, 0).clip(1)).clip(1, MOST_SAMPLES[self._device])
+        return np.asarray(values // np.max(sizes, 0).clip(1)).clip(1, self._largest_batch)
 
     def _starts(self, boxes: np.ndarray, wanted: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Where batches begin. A row of like edits stays whole, as its windows need no copying."""

@@ -1,0 +1,102 @@
+"""Windows for a network's first layers and ONNX Runtime for the rest, where edits spread far."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from ...window import Window
+from ..backends import open_session
+from ..edits import Advance, Edits, Score
+from ..geometry import Geometry, areas, hull
+from ..model import Model
+from .activations import Program
+from .patches import Patch
+from .runner import IncrementalRunner
+
+LARGEST_WINDOW = 0.4  # of the tensor at which the network is split
+LEAST_SAVING = 0.15  # of the arithmetic
+BATCH = 8  # small, so that progress is steady and the lanes end together
+
+
+def waist(geometry: Geometry, side: int, names: set[str]) -> str | None:
+    """The last of `names` that an edit's whole effect passes through, while it is still local."""
+    graph, best, done = geometry.graph, None, 0
+    uses, reach = graph.uses(), {graph.input: np.array([0, 0, side, side])}
+    total = sum(map(graph.multiplications, geometry.changed_inputs))
+    for node, inputs in geometry.changed_inputs.items():
+        if node not in geometry.footprints:
+            break
+        window = geometry.footprints[node].reach(hull(*(reach[name] for name in inputs)))
+        if areas(window) > LARGEST_WINDOW * Window.of(graph.shapes[node.output]).area:
+            break
+        uses.subtract(inputs)
+        reach = {name: box for name, box in reach.items() if uses[name]} | {node.output: window}
+        done += graph.multiplications(node)
+        if len(reach) == 1 and node.output in names - {graph.output}:
+            best = node.output if done > LEAST_SAVING * total else None
+    return best
+
+
+class SplitModel:
+    """An ONNX model cut in two at one tensor."""
+
+    def __init__(self, model: Model, stored: onnx.ModelProto, program: Program, name: str) -> None:
+        graph = replace(program.graph, output=name)
+        graph.prune()
+        self.start = Program(graph, "cpu", rewrite=False)
+        stored, output = copy.deepcopy(stored), stored.graph.output[model.output_index].name
+        del stored.graph.value_info[:]
+        stored.graph.value_info.append(
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, graph.shapes[name])
+        )
+        rest = onnx.utils.Extractor(stored).extract_model([name], [output])
+        self._session = open_session(rest.SerializeToString(), "cpu", threads=1)
+        self._model, self._name = model, name
+
+    def finish(self, tensors: Tensor) -> Tensor:
+        feeds = ({self._name: tensor[None].contiguous().numpy()} for tensor in tensors)
+        raw = np.concatenate([self._session.run(None, feed)[0] for feed in feeds])
+        return torch.from_numpy(self._model.canonical(raw))
+
+
+class SplitRunner:
+    device = "cpu"
+
+    def __init__(self, split: SplitModel, pixels: np.ndarray, score: Score) -> None:
+        self._split, self._score = split, score
+        self._start = IncrementalRunner(split.start, pixels, _Finished(self, score.count), BATCH)
+
+    @cached_property
+    def output(self) -> Tensor:
+        return self._split.finish(self._start.output)
+
+    def drops(self, edits: Edits, advance: Advance) -> np.ndarray:
+        _ = self.output
+        return self._start.drops(edits, advance)
+
+    def finish(self, tensors: Tensor, regions: Patch) -> Tensor:
+        return self._score.drops(self.output, self._split.finish(tensors), regions)
+
+
+class _Finished:
+    """The score, as seen from the tensor at which the network is split."""
+
+    support: np.ndarray | None = None
+    subjects: np.ndarray | None = None
+
+    def __init__(self, runner: SplitRunner, count: int) -> None:
+        self._runner, self.count = runner, count
+
+    def total(self, output: Tensor) -> Tensor:
+        raise TypeError("ONNX Runtime gives no gradients.")
+
+    def drops(self, before: Tensor, after: Tensor | Patch, regions: Patch) -> Tensor:
+        whole = after.added_to(before) if isinstance(after, Patch) else after
+        return self._runner.finish(whole, regions)
