@@ -25,8 +25,8 @@ from .torch_backend import torch_device
 
 # Whole passes run on better tuned kernels, so windows must save this much arithmetic to win.
 WORTHWHILE_SHARE = 0.6
-MOSTLY = 0.9
-FEWEST_TO_SPLIT = 16
+MOSTLY = 0.9  # past this share of exact results, a run no longer counts as fast
+FEWEST_TO_SPLIT = 16  # edits, below which cutting the model costs more than it saves
 QUANTISED = ("Quantize", "QLinear", "Integer")
 
 
@@ -88,9 +88,7 @@ class Runners:
                     log.append("Fast mode would be no faster, so exact results are used.")
             if not fast and precise is full and (split := self._split(full, pixels, score, edits)):
                 precise, record["mode"] = split, "exact"
-                log.append(
-                    "An edit spreads far in this network, so only its first layers are spared."
-                )
+                log.append("An edit spreads far in this network: only its first layers are spared.")
         if self._problem:
             log.append(f"The model runs in whole passes, because {self._problem}.")
         elif self._mode != "full" and record["mode"] == "full":
@@ -150,12 +148,11 @@ class Runners:
         """The runner for fast mode, with its gradients, whose forward pass gives the output too."""
         if picked := self._for_detections(full, pixels, windowed.score):
             return picked
-        if not windowed.has_gradients:
-            log.append("The model has no gradients, so it runs exact instead of fast.")
-            return None
-        with self._guarded():
-            _ = windowed.gradients
-        return windowed if self._agrees(windowed, full) else None
+        with contextlib.suppress(Exception):  # an operator without one, or too little memory
+            if windowed.has_gradients and windowed.gradients is not None:
+                return windowed if self._agrees(windowed, full) else None
+        log.append("The model has no gradients, so it runs exact instead of fast.")
+        return None
 
     def _for_detections(
         self, full: FullRunner, pixels: np.ndarray, score: Score

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import onnx
@@ -67,22 +66,13 @@ class SplitModel:
 
 
 class SplitRunner:
-    device = "cpu"
-
     def __init__(self, split: SplitModel, pixels: np.ndarray, score: Score) -> None:
-        self._split, self._score = split, score
-        self._start = IncrementalRunner(split.start, pixels, _Finished(self, score.count), BATCH)
-
-    @cached_property
-    def output(self) -> Tensor:
-        return self._split.finish(self._start.output)
+        finished = _Finished(split, score)
+        self._start = IncrementalRunner(split.start, pixels, finished, BATCH)
+        self.output = finished.output = split.finish(self._start.output)
 
     def drops(self, edits: Edits, advance: Advance) -> np.ndarray:
-        _ = self.output
         return self._start.drops(edits, advance)
-
-    def finish(self, tensors: Tensor, regions: Patch) -> Tensor:
-        return self._score.drops(self.output, self._split.finish(tensors), regions)
 
 
 class _Finished:
@@ -90,13 +80,14 @@ class _Finished:
 
     support: np.ndarray | None = None
     subjects: np.ndarray | None = None
+    output: Tensor  # of the whole network, unperturbed
 
-    def __init__(self, runner: SplitRunner, count: int) -> None:
-        self._runner, self.count = runner, count
+    def __init__(self, split: SplitModel, score: Score) -> None:
+        self._split, self._score, self.count = split, score, score.count
 
     def total(self, output: Tensor) -> Tensor:
         raise TypeError("ONNX Runtime gives no gradients.")
 
     def drops(self, before: Tensor, after: Tensor | Patch, regions: Patch) -> Tensor:
         whole = after.added_to(before) if isinstance(after, Patch) else after
-        return self._runner.finish(whole, regions)
+        return self._score.drops(self.output, self._split.finish(whole), regions)
