@@ -119,7 +119,7 @@ def _fit_briefly(network: torch.nn.Module, image: np.ndarray, water: np.ndarray)
 
 
 def networks(work: Path) -> Iterator[Row]:
-    """Other networks, briefly trained, at 32/32 (exact: 32/96), against whole passes"""
+    """Other networks, briefly trained, at 32/48 (exact: 32/96), against whole passes"""
     from whymap.models.loading import load_model
     from whymap.models.torch_backend import export_onnx
 
@@ -135,14 +135,14 @@ def networks(work: Path) -> Iterator[Row]:
             options = {"model": model, "area": water, "fill": "minimum", "tile": 512}
             whole = functools.partial(load_model(model).run, image[None])
             each = min(m.seconds(whole) for _ in range(2))
-            exact = whymap.occlusion(image, stride=96, **options)  # every ninth region
-            fast = whymap.occlusion(image, mode="fast", stride=32, **options)
+            exact = whymap.occlusion(image, stride=96, **options)  # every fourth region
+            fast = whymap.occlusion(image, mode="fast", stride=48, **options)
             yield {
                 "network": name,
                 "input": form,
                 "exact": f"{m.speed_up(exact, each)} ({exact.record['mode']})",
                 "fast": f"{m.speed_up(fast, each)} ({fast.record['mode']})",
-                **m.errors(m.scores(fast).reshape(16, 16)[::3, ::3].ravel(), m.scores(exact)),
+                **m.errors(m.scores(fast).reshape(11, 11)[::2, ::2].ravel(), m.scores(exact)),
             }
 
 

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from train_seals import HELD_OUT_FLIGHT, SHRINK, new_network, outlines
 
-from whymap.engine.methods.detection import detect_in_block
+from whymap.engine.methods.detection import detect_in_blocks
 from whymap.engine.methods.scene import ArrayScene
 from whymap.engine.methods.tiling import TiledModel
 from whymap.models.card import METADATA_KEY, Card
@@ -47,7 +47,7 @@ class Detector(torch.nn.Module):
     def __init__(self, checkpoint: Path) -> None:
         super().__init__()
         self.network = new_network()
-        self.network.load_state_dict(torch.load(checkpoint, weights_only=True)["average"])
+        self.network.load_state_dict(torch.load(checkpoint, "cpu", weights_only=True))
         self.network.eval().fuse(verbose=False)
         self.network.model[-1].export, self.network.model[-1].format = True, "onnx"
 
@@ -71,7 +71,7 @@ def score(path: Path, images: list[Path]) -> dict[str, float]:
         scene.divisor = 255
         truth = np.array([[*o.min(0), *o.max(0)] for o in outlines(image)]).reshape(-1, 4)
         seals += len(truth)
-        for row in detect_in_block(TiledModel(model, scene), scene.read(scene.window), 0.01):
+        for row in detect_in_blocks(TiledModel(model, scene), [scene.read(scene.window)], 0.01)[0]:
             overlaps = box_iou(truth[:, :2], truth[:, 2:], row[:2], row[2:4])
             results.append((row[4], right := overlaps.max(initial=0) >= 0.5))
             truth = np.delete(truth, overlaps.argmax(), 0) if right else truth
