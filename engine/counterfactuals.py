@@ -149,7 +149,9 @@ class Editor:
             ]
             shuffled = (squares[index] for index in rng.permutation(len(squares)))
             free = (w for w in shuffled if editing.is_free(study.scene, study.all_detections, w))
-            if found := list(itertools.islice(free, MOSAIC_BACKGROUNDS)):
+            # Black padding that is not declared as nodata is no background.
+            filled = (w for w in free if study.scene.read(w).pixels.any(0).mean() > 0.9)
+            if found := list(itertools.islice(filled, MOSAIC_BACKGROUNDS)):
                 return found
         raise InputError(
             "No part of the mosaic is free of animals: give background images (--images)."
