@@ -80,6 +80,10 @@ def interfaces(work: Path) -> Iterator[Row]:
     )
     labels = scenes.save(work / "labels.tif", (m.pixels_of(chip)[1] < -22).astype(np.uint8))
     tile, profile = scenes.seal_tiles(1)[0], Profile(work / "qgis")
+    others = {
+        tile: scenes.seal_tiles(2)[1],
+        chip: scenes.save(work / "other.tif", m.pixels_of(chip) + 0.1, ["VV", "VH"]),
+    }
     idle = m.seconds(lambda: profile.start("qgis_process", "list"))
     jobs: dict[str, tuple[Path, dict[str, Any]]] = {
         "predict": (chip, {}),
@@ -95,7 +99,7 @@ def interfaces(work: Path) -> Iterator[Row]:
     for name, (raster, options) in jobs.items():
         flags = [word for key, value in options.items() for word in (f"--{key}", value)]
         upper = {key.upper(): value for key, value in options.items()}
-        whymap.run(name, raster, **options)
+        whymap.run(name, others[raster], **options)  # on other pixels, as the last tile is kept
         python = m.seconds(lambda: whymap.run(name, raster, **options))  # noqa: B023
         command, megabytes = m.command(name, raster, *flags, "--out", work / "out")
         toolbox = m.seconds(lambda: profile.run(name, INPUT=raster, **upper))  # noqa: B023

@@ -25,7 +25,6 @@ from .torch_backend import torch_device
 
 # Whole passes run on better tuned kernels, so windows must save this much arithmetic to win.
 WORTHWHILE_SHARE = 0.6
-MOSTLY = 0.9  # past this share of exact results, a run no longer counts as fast
 FEWEST_TO_SPLIT = 16  # edits, below which cutting the model costs more than it saves
 QUANTISED = ("Quantize", "QLinear", "Integer")
 
@@ -78,9 +77,8 @@ class Runners:
             if capped:
                 cost = cost if precise is windowed else WORTHWHILE_SHARE
                 fast = FastRunner(capped, precise, cost, edits, advance).run()
-                if fast and fast.exact_share > MOSTLY:
-                    log.append("No margin was accurate enough, so nearly all results are exact.")
-                    record |= {"fast_error": fast.error}
+                if fast and fast.all_exact:
+                    log.append("No margin was accurate enough, so the results are exact.")
                 elif fast:
                     record |= {"mode": "fast", "device": capped.device}
                     record |= {"fast_margin": fast.margin, "fast_error": fast.error}

@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
     drops: np.ndarray
     margin: int  # the widest that was used
     error: float  # the estimated relative L2 error
-    exact_share: float  # of the edits
+    all_exact: bool
 
 
 class FastRunner:
@@ -44,8 +44,7 @@ class FastRunner:
         self._capped, self._precise, self._exact_cost = capped, precise, exact_cost
         self._edits, self._advance = edits, advance
         self._cost = functools.cache(functools.partial(capped.share_of_full, edits.boxes))
-        # Large edits need more room, unless the windows already hold the objects that are scored.
-        self._start = int(capped.score.subjects is None and np.median(areas(edits.boxes)) > 16**2)
+        self._start = int(np.median(areas(edits.boxes)) > 16**2)  # large edits need more room
         self._levels, self._ratio = np.full(len(edits), self._start), 0.0
 
     def run(self) -> Estimate | None:
@@ -72,8 +71,13 @@ class FastRunner:
                 todo |= _to_mend(doubts**2, (AIM / error) ** 2 * doubts @ doubts, urgency)
             if not todo.any():
                 widest = self._levels[self._levels < EXACT].max(initial=self._start)
-                return Estimate(best, MARGINS[widest], error, float(np.mean(self._levels == EXACT)))
-            self._widen(todo, self._promising_level() if error > FAR_OFF else 0)
+                return Estimate(best, MARGINS[widest], error, bool((self._levels == EXACT).all()))
+            if error > FAR_OFF:  # then doubts say little about which edits are wrong
+                self._widen(self._levels < EXACT, self._promising_level())
+            else:
+                self._widen(todo, 0)
+            if np.mean(self._levels == EXACT) > 0.5:  # too few of the sample are left to tell
+                self._widen(self._levels < EXACT, EXACT)
 
     def _pays(self, level: int, spare: float = 1) -> bool:
         limit = WORTHWHILE_SHARE * self._exact_cost * spare
