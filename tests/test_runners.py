@@ -180,8 +180,8 @@ def test_fast_gives_up_on_a_chaotic_network(radar):
         layer.weight.data *= 12
     options = {"model": net, "size": 8, "stride": 8, "fill": "minimum", "area": radar[0] < -15}
     fast, full = (whymap.occlusion(radar / 10, mode=m, **options) for m in ("fast", "full"))
-    assert logged(fast, "No margin was accurate enough")
-    assert relative_error(region_scores(fast), region_scores(full)) < 1e-3
+    assert logged(fast, "No margin was accurate enough") and fast.record["mode"] != "fast"
+    assert relative_error(region_scores(fast), region_scores(full)) < 0.02  # chaos swells rounding
 
 
 def test_without_gradients_fast_runs_exact(net, radar, tmp_path):

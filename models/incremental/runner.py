@@ -140,6 +140,7 @@ class IncrementalRunner:
             graph.input: Patch(change, start, window, uses[graph.input] > 1)
         }
         lost = [change.new_zeros(len(edits))]  # the first-order effects of what is not followed
+        mixed = lost.copy()  # those through layers that mix the whole tile: no margin mends them
         for node, names in geometry.changed_inputs.items():
             inputs = {name: values[name] for name in names if name in values}
             patches = {name: value for name, value in inputs.items() if isinstance(value, Patch)}
@@ -147,7 +148,7 @@ class IncrementalRunner:
             if node in geometry.linearised:
                 for name, patch in patches.items():
                     fill_outside(patch.values, patch.anchors, patch.window, graph.shapes[name])
-                    lost.append(self.gradients[node, name].dot(patch))
+                    mixed.append(self.gradients[node, name].dot(patch))
             elif inputs and output not in batch.windows:
                 values[output] = self._run_whole(node, inputs)
             elif inputs and batch.windows[output].area:
@@ -173,7 +174,8 @@ class IncrementalRunner:
             drops = self.score.drops(self.output, after, regions)
         # The gradient is that of the scores' sum, so its term goes to those that the edit moves.
         moved = drops.abs() + 1e-30
-        drops = drops - terms.sum(1, True) * moved / moved.sum(1, True)
+        first_order = terms.sum(1, True) + torch.stack(mixed, 1).double().sum(1, True)
+        drops = drops - first_order * moved / moved.sum(1, True)
         return torch.cat([drops, terms.norm(dim=1, keepdim=True)], 1)
 
     def _run_whole(self, node: Node, changed: dict[str, Value]) -> Tensor:
