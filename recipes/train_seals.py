@@ -30,7 +30,6 @@ WIDTH = 0.25
 CROP = 256  # in a tile's pixels
 PICTURES = 4  # in a batch, each of 2 x 2 crops
 SCHEDULES = {"held_out": (6000, 3e-3), "final": (4000, 1.5e-3)}  # steps, and the top learning rate
-WORKERS = 0
 
 Tile = tuple[np.ndarray, list[np.ndarray]]
 Batch = dict[str, torch.Tensor]
@@ -86,7 +85,7 @@ def draw_decoy(crop: np.ndarray, rng: np.random.Generator) -> None:
         cv2.fillPoly(crop, [corners], colour, cv2.LINE_AA)
 
 
-class Batches(torch.utils.data.Dataset[Batch]):
+class Batches:
     """One batch for each step. Crops are joined, which also cuts seals as a tile's edge does."""
 
     def __init__(self, images: list[Path]) -> None:
@@ -180,12 +179,10 @@ def fit(images: list[Path], weights: Path, start: Path | None) -> None:
         average.updates = state["step"]
         for name, part in parts.items():
             part.load_state_dict(state[name])
-    steps = range(average.updates + 1, count + 1)
-    loader = torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=WORKERS)
-    for step, stored in zip(steps, loader, strict=True):
+    for step in range(average.updates + 1, count + 1):
         for group in optimiser.param_groups:
             group["lr"] = rate * min(step / 100, 1) * (1 - 0.98 * step / count)
-        batch = {name: values.to(device) for name, values in stored.items()}
+        batch = {name: values.to(device) for name, values in batches[step].items()}
         pictures = recoloured(batch["img"])
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
             outputs = network(pictures)
