@@ -28,6 +28,7 @@ class Backend:
     device = "cpu"
     input_shape: tuple[int | None, ...] = (None,) * 4
     input_type: np.dtype[Any] = np.dtype(np.float32)
+    input_name = ""
     sha256: str | None = None
     lanes = 1  # how many batches `run_each` runs at once
 
@@ -92,22 +93,22 @@ class OnnxBackend(Backend):
                 f"{path.name} does not take exactly one image: export it with one input "
                 "of shape (batch, bands, height, width)."
             )
-        self._input = inputs[0].name
+        self.input_name = inputs[0].name
         sizes = inputs[0].shape
         self.input_shape = tuple(s if isinstance(s, int) and s > 0 else None for s in sizes)
-        declared = next(value for value in self._proto.graph.input if value.name == self._input)
+        declared = next(value for value in self._proto.graph.input if value.name == self.input_name)
         self.input_type = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
         self.output_names = [value.name for value in self._session.get_outputs()]
         self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
 
     def run(self, batch: np.ndarray, output: int) -> np.ndarray:
-        return np.asarray(self._session.run([self.output_names[output]], {self._input: batch})[0])
+        return np.asarray(self._session.run([self.output_names[output]], {self.input_name: batch})[0])
 
     def run_each(self, batches: list[np.ndarray], output: int) -> list[np.ndarray]:
         """A core for each batch: a network of many small layers cannot keep several busy."""
         session, names = self._one_core_session, [self.output_names[output]]
         with ThreadPoolExecutor(self.lanes) as pool:
-            return list(pool.map(lambda x: session.run(names, {self._input: x})[0], batches))
+            return list(pool.map(lambda x: session.run(names, {self.input_name: x})[0], batches))
 
     @cached_property
     def _one_core_session(self) -> onnxruntime.InferenceSession:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +21,11 @@ from .card import Card
 from .decoders import Decoder
 from .geometry import Geometry
 from .graph import Graph, specialise
+from .lazy_boxes import LazyBoxes
 
 MAX_BANDS = 256
 PROBE_SIZE = (256, 384)  # not square, so that a resize to a fixed size shows
+CHECKED_ANCHORS = 397  # one in so many
 Size = tuple[int, int]
 
 
@@ -129,6 +134,7 @@ class Model:
         if self.task == "detection":
             self.decoder = Decoder.recognise(raw, self.probe_size, self.card.classes)
             self.classes = self.card.classes or [f"class {i}" for i in range(self.decoder.classes)]
+            self._probe_output = raw[0]
             return
         outputs = self.canonical(raw)
         self._layout = _map_layout(self.probe_size, outputs.shape[2:]) if self.is_map else None
@@ -195,19 +201,10 @@ class Model:
 
     def run(self, batch: np.ndarray) -> np.ndarray:
         """Raw outputs of NCHW inputs: maps [B, K, h, w], vectors [B, K], or a detector's rows."""
-        try:
+        with _failures_named(batch):
             parts = self._parts(batch)
-        except ModelError:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"The model fails on an input of shape {batch.shape} ({first_line(error)}): "
-                "state a tile size that it accepts."
-            ) from error
         outputs = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if np.isnan(outputs).any():
-            raise ModelError("The model returns NaN: check the units and scaling in its card.")
-        outputs = self.canonical(outputs)
+        outputs = self.canonical(_without_nan(outputs))
         if self.is_map and _map_layout(batch.shape[2:], outputs.shape[2:]) != self._layout:
             raise ModelError(
                 f"The model's output of {outputs.shape[2:]} cannot be laid on a tile of "
@@ -221,6 +218,33 @@ class Model:
         if last is None or not np.array_equal(last[0], pixels):
             last = self._last_tile = pixels.copy(), self.run(pixels[None])[0]
         return last[1]
+
+    @functools.cached_property
+    def lazy_boxes(self) -> LazyBoxes | None:
+        """None unless it gives the model's own output for the probe."""
+        stored = self.backend.as_onnx(()) if self.side_by_side > 1 else None
+        if stored is None:
+            return None
+        with contextlib.suppress(Exception):  # any other head runs whole
+            output = self.backend.output_names[self.output_index]
+            lazy = LazyBoxes(stored, self.backend.input_name, output)
+            anchors = lazy.start(self._fed(self._noise(1.0)), self.probe_size[0])
+            wanted = np.arange(len(anchors.confidence)) % CHECKED_ANCHORS == 0
+            wanted[-1] = True
+            if np.allclose(anchors.table(wanted), self._probe_output[:, wanted], 1e-3, 1e-6):
+                return lazy
+        return None
+
+    def run_confident(self, batch: np.ndarray, confidence: float) -> list[np.ndarray]:
+        """A detector's outputs, from which rows below the confidence may be missing."""
+        if (lazy := self.lazy_boxes) is None:
+            return list(self.run(batch))
+
+        def table(tile: np.ndarray) -> np.ndarray:
+            return lazy.start(self._fed(tile[None]), tile.shape[1]).reaching(confidence)
+
+        with _failures_named(batch), ThreadPoolExecutor(self.side_by_side) as pool:
+            return list(map(_without_nan, pool.map(table, batch)))
 
     def accepts(self, size: Size) -> bool:
         try:
@@ -254,6 +278,25 @@ class Model:
         except Exception as error:  # whole passes still work
             self.graph_problem = first_line(error)
             return None
+
+
+@contextlib.contextmanager
+def _failures_named(batch: np.ndarray) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"The model fails on an input of shape {batch.shape} ({first_line(error)}): "
+            "state a tile size that it accepts."
+        ) from error
+
+
+def _without_nan(outputs: np.ndarray) -> np.ndarray:
+    if np.isnan(outputs).any():
+        raise ModelError("The model returns NaN: check the units and scaling in its card.")
+    return outputs
 
 
 def _as_scores(raw: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from .tiling import Tile, TiledModel
 DEFAULT_IOU = 0.7  # as in Ultralytics
 SAME_OBJECT_IOU, SAME_OBJECT_SHARE = 0.45, 0.6
 TASK_TILES, TASK_PIXELS = 8, 1 << 22  # run together, to keep all cores or a GPU busy
+MANY_TILES = 12
 EDGE = 4  # a box that ends this near to a tile's inner edge is taken to be cut by it
 
 
@@ -59,14 +60,24 @@ def touching(boxes: np.ndarray, window: Window) -> np.ndarray:
 
 
 def detect_in_blocks(
-    network: TiledModel, blocks: list[Block], threshold: float, part: Window | None = None
+    network: TiledModel,
+    blocks: list[Block],
+    threshold: float,
+    part: Window | None = None,
+    many: bool = False,
 ) -> list[np.ndarray]:
-    """For each block, rows of (x0, y0, x1, y1, confidence, class) in its pixels."""
+    """For each block, rows of (x0, y0, x1, y1, confidence, class) in its pixels.
+
+    `many` says that there are enough other tiles to repay cutting the model for lazy boxes.
+    """
     model, part = network.model, part or Window.of(blocks[0].valid.shape)
     shown = np.zeros_like(blocks[0].valid)
     shown[part.slices] = True
     inputs = [network.network_input(Block(pixels, valid & shown)) for pixels, valid in blocks]
-    outputs = model.run(np.stack(inputs)) if inputs[1:] else model.run_tile(inputs[0])[None]
+    if many:
+        outputs = model.run_confident(np.stack(inputs), threshold)
+    else:
+        outputs = list(model.run(np.stack(inputs))) if inputs[1:] else [model.run_tile(inputs[0])]
     return [_decoded(network, *pair, threshold, part) for pair in zip(blocks, outputs, strict=True)]
 
 
@@ -89,11 +100,11 @@ def _decoded(
 
 
 def _detect_tiles(
-    network: TiledModel, threshold: float, tiles: list[Tile], advance: Callable[[float], None]
+    network: TiledModel, threshold: float, many: bool, tiles: list[Tile], advance: Callable[[float], None]
 ) -> Arrays:
     blocks = {place: network.scene.read(tile.window) for place, tile in enumerate(tiles)}
     blocks = {place: block for place, block in blocks.items() if block.valid.any()}
-    found = detect_in_blocks(network, list(blocks.values()), threshold) if blocks else []
+    found = detect_in_blocks(network, list(blocks.values()), threshold, many=many) if blocks else []
     result = {str(place): np.zeros((0, 6)) for place in range(len(tiles))}
     for (place, block), raw in zip(blocks.items(), found, strict=True):
         window, rows = tiles[place].window, raw.astype(np.float64)
@@ -120,7 +131,8 @@ def detect(
     listed = list(chosen)
     size = min(max(TASK_PIXELS // tiles[0].window.area, 1), TASK_TILES)
     groups = [listed[start : start + size] for start in range(0, len(chosen), size)]
-    results = tasks.map(partial(_detect_tiles, network, threshold), groups, "Detecting", feedback)
+    task = partial(_detect_tiles, network, threshold, len(listed) >= MANY_TILES)
+    results = tasks.map(task, groups, "Detecting", feedback)
     found = {
         chosen[tile]: result[str(place)]
         for group, result in results

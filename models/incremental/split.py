@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ...window import Window
-from ..backends import open_session
 from ..edits import Advance, Edits, Score
 from ..geometry import Geometry, areas, hull
+from ..lazy_boxes import Anchors, LazyBoxes
 from ..model import Model
+from ..onnx_parts import open_part
+from ..scores import DetectionScore
 from .activations import Program
 from .patches import Patch
 from .runner import IncrementalRunner
 
 LARGEST_WINDOW = 0.4  # of the tensor at which the network is split
 LEAST_SAVING = 0.15  # of the arithmetic
+LIKELY_SCORE = 0.03  # few edits bring a detection's score below this
 BATCH = 8  # small, so that progress is steady and the lanes end together
 
 
@@ -50,19 +53,27 @@ class SplitModel:
         graph = replace(program.graph, output=name)
         graph.prune()
         self.start = Program(graph, "cpu", rewrite=False)
-        stored, output = copy.deepcopy(stored), stored.graph.output[model.output_index].name
-        del stored.graph.value_info[:]
-        stored.graph.value_info.append(
-            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, graph.shapes[name])
-        )
-        rest = onnx.utils.Extractor(stored).extract_model([name], [output])
-        self._session = open_session(rest.SerializeToString(), "cpu", threads=1)
-        self._model, self._name = model, name
+        self._model, self._name, self._rows = model, name, graph.shapes[graph.input][2]
+        output = stored.graph.output[model.output_index].name
+        self._rest = LazyBoxes(stored, name, output) if model.lazy_boxes else open_part(stored, name, [output])
 
-    def finish(self, tensors: Tensor) -> Tensor:
-        feeds = ({self._name: tensor[None].contiguous().numpy()} for tensor in tensors)
-        raw = np.concatenate([self._session.run(None, feed)[0] for feed in feeds])
+    def finish(self, tensors: Tensor, score: Score | None = None) -> Tensor:
+        """The network's outputs, but for any of a detector's rows that cannot change the score."""
+        rest, feeds = self._rest, (tensor[None].contiguous().numpy() for tensor in tensors)
+        if isinstance(rest, LazyBoxes):
+            tables = [_deciding(rest.start(feed, self._rows), score).T for feed in feeds]
+            return pad_sequence(tables, batch_first=True).transpose(1, 2)
+        raw = np.concatenate([rest.run(None, {self._name: feed})[0] for feed in feeds])
         return torch.from_numpy(self._model.canonical(raw))
+
+
+def _deciding(anchors: Anchors, score: Score | None) -> Tensor:
+    """An anchor scores at most its confidence, so none below the lowest score can matter."""
+    if not isinstance(score, DetectionScore):
+        return torch.from_numpy(anchors.reaching(0))
+    table = torch.from_numpy(anchors.reaching(LIKELY_SCORE))
+    lowest = float(score.values(table[None]).min())
+    return table if lowest >= LIKELY_SCORE else torch.from_numpy(anchors.reaching(lowest))
 
 
 class SplitRunner:
@@ -90,4 +101,4 @@ class _Finished:
 
     def drops(self, before: Tensor, after: Tensor | Patch, regions: Patch) -> Tensor:
         whole = after.added_to(before) if isinstance(after, Patch) else after
-        return self._score.drops(self.output, self._split.finish(whole), regions)
+        return self._score.drops(self.output, self._split.finish(whole, self._score), regions)
