@@ -75,14 +75,18 @@ class Decoder:
         rows = self.rows(outputs)
         return box_iou(*self.corners(rows), box[:2], box[2:]) * self.confidence(rows, class_id)
 
+    def likeliest(self, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For every row, its highest confidence and the class of that."""
+        rows = self.rows(output)
+        if self.layout == "end-to-end":
+            return rows[:, 4], rows[:, 5]
+        scores = rows[:, 5:] * rows[:, 4:5] if self.layout == "objectness" else rows[:, 4:]
+        return scores.max(1), scores.argmax(1)
+
     def decode(self, output: np.ndarray, threshold: float, iou: float) -> np.ndarray:
         """Rows of (x0, y0, x1, y1, confidence, class), most confident first."""
         rows = self.rows(output)
-        if self.layout == "end-to-end":
-            confidence, classes = rows[:, 4], rows[:, 5]
-        else:
-            scores = rows[:, 5:] * rows[:, 4:5] if self.layout == "objectness" else rows[:, 4:]
-            confidence, classes = scores.max(1), scores.argmax(1)
+        confidence, classes = self.likeliest(output)
         chosen = np.flatnonzero(confidence >= threshold)
         chosen = chosen[np.argsort(-confidence[chosen], kind="stable")]
         found = np.column_stack([*self.corners(rows[chosen]), confidence[chosen], classes[chosen]])

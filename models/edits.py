@@ -47,12 +47,14 @@ class Edits:
 
     boxes: np.ndarray
     keys: np.ndarray
+    # [N, K]: the scores that each edit is measured for. Its other drops may be anything.
+    near: np.ndarray = field(kw_only=True)
 
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        return replace(self, boxes=self.boxes[chosen], keys=self.keys[chosen])
+        return replace(self, boxes=self.boxes[chosen], keys=self.keys[chosen], near=self.near[chosen])
 
     def stacked(self, origins: np.ndarray, window: Window, like: Tensor) -> Tensor:
         """[B, h, w, C + 1]: each edit's change and then its mask, in `window` from its origin."""

@@ -171,11 +171,15 @@ class Geometry:
         return reached[self.graph.output]
 
     def sources(self, boxes: np.ndarray) -> dict[str, np.ndarray]:
-        """For each tensor, the cells that boxes of the output depend on."""
+        """For each tensor, the cells that boxes of the output depend on.
+
+        For a head that picks its anchors, the boxes are the pixels in which these lie.
+        """
         needed = {self.graph.output: boxes}
         for node, inputs in reversed(self.changed_inputs.items()):
             local = node in self.footprints and node.output in needed
             box = self.footprints[node].source(needed[node.output]) if local else EVERYWHERE
+            box = self.cells(inputs[0], boxes) if node.op == "Pick" else box
             for name in inputs:
                 needed[name] = hull(needed[name], box) if name in needed else box
         return needed

@@ -69,7 +69,7 @@ class Runners:
         fast = None
         if self._mode != "full" and self._program and not self._problem:
             windowed = IncrementalRunner(self._program, pixels, score)
-            cost = windowed.share_of_full(edits.boxes)
+            cost = windowed.share_of_full(edits)
             capped = self._capped(windowed, full, pixels, log) if self._mode == "fast" else None
             if cost < WORTHWHILE_SHARE and self._agrees(windowed, full):
                 precise = windowed
@@ -158,13 +158,14 @@ class Runners:
         """A runner that decodes only the anchors on the detections, if the head allows that."""
         if score.subjects is None or self._program is None:
             return None
-        if not (found := with_picked_anchors(self._program.capped, score.subjects)):
+        confidence = self._model.decoder.likeliest(full.output[0].numpy())[0]
+        if not (found := with_picked_anchors(self._program.capped, score.subjects, confidence)):
             return None
         runner = IncrementalRunner(
             Program(found[0], self._program.device, rewrite=False), pixels, score
         )
         with contextlib.suppress(RuntimeError):  # a head that mixes its anchors
-            if runner.has_gradients and runner.gradients:
+            if runner.has_gradients and runner.gradients is not None:
                 same = torch.allclose(
                     runner.output.cpu(), full.output[..., found[1]].cpu(), 1e-2, 1e-2
                 )

@@ -112,7 +112,10 @@ class DetectionScore:
         return torch.stack(scores, 1)
 
     def total(self, output: Tensor) -> Tensor:
-        return self.values(output).sum()
+        """Boxes count as fixed: an IoU at its peak has no slope, only rounding."""
+        rows = self._decoder.rows(output)
+        rows = torch.cat([rows[..., :4].detach(), rows[..., 4:]], -1)
+        return self.values(self._decoder.rows(rows)).sum()
 
     def drops(self, before: Tensor, after: Tensor | Patch, regions: Patch) -> Tensor:
         if isinstance(after, Patch):

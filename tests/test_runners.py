@@ -114,7 +114,7 @@ def random_case(seed, strength):
     return (
         runner,
         FullRunner(model, pixels, score),
-        MadeEdits(boxes, np.arange(12), edits.__getitem__),
+        MadeEdits(boxes, np.arange(12), edits.__getitem__, near=np.ones((12, 1), bool)),
     )
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...models.edits import Edits
 from ...models.geometry import Geometry
 from ...models.incremental.activations import Program
 from ...models.incremental.operators import ForeignOperator
@@ -59,7 +60,7 @@ def _incremental(model: Model) -> dict[str, Any]:
     program, patch = Program(graph, "cpu"), min(32, min(size) // 4)
     scheduler = Scheduler(program.exact, None, None, "cpu")
     box = np.array([[size[0] // 2, size[1] // 2] * 2]) + [0, 0, patch, patch]
-    share = scheduler.share_of_full(box)
+    share = scheduler.share_of_full(Edits(box, np.zeros(1, int), near=np.ones((1, 1), bool)))
     verdict = "applies" if share < WORTHWHILE_SHARE else "gains little outside fast mode"
     foreign = sorted(
         {n.op for n, run in program.operators.items() if isinstance(run, ForeignOperator)}

@@ -108,7 +108,7 @@ class Experiment:
         usable = np.isin(ids, with_data[pixels > 0]) & (areas(overlap(boxes, np.array(window))) > 0)
         ids, boxes, near = ids[usable], boxes[usable], near[usable]
         inputs, score = network.network_input(block), self.target.score(visit, self.skip_region)
-        edits = self._edits(scene, window, inputs, ids, boxes)
+        edits = self._edits(scene, window, inputs, ids, boxes, near)
         drops, record = runners_for(network.model, self.mode, window.shape).drops(
             inputs, score, edits, lambda done: advance(done / len(edits))
         )
@@ -122,19 +122,20 @@ class Experiment:
         }
 
     def _edits(
-        self, scene: Scene, tile: Window, inputs: np.ndarray, ids: np.ndarray, boxes: np.ndarray
+        self, scene: Scene, tile: Window, inputs: np.ndarray, ids: np.ndarray, boxes: np.ndarray, near: np.ndarray
     ) -> Edits:
         from ...models.edits import CutEdits, MadeEdits
 
         variants = self.perturbation.variants
         inner = np.repeat(overlap(boxes, np.array(tile)) - tile[:2] * 2, variants, 0)
+        near = np.repeat(near, variants, 0)
         keys, small = np.arange(len(inner)), variants * inputs.size <= MAX_LAYER_VALUES
         if not (self.perturbation.pointwise and isinstance(self.regions, Squares) and small):
-            return MadeEdits(inner, keys, partial(self._edit, scene, tile, inputs, ids, boxes))
+            return MadeEdits(inner, keys, partial(self._edit, scene, tile, inputs, ids, boxes), near=near)
         whole = np.zeros(1, int), np.array([tile])
         edits = (self._edit(scene, tile, inputs, *whole, variant) for variant in range(variants))
         layers = [np.dstack([*edit.change, edit.mask]) for edit in edits]
-        return CutEdits(inner, keys % variants, np.stack(layers, dtype=np.float32))
+        return CutEdits(inner, keys % variants, np.stack(layers, dtype=np.float32), near=near)
 
     def _edit(
         self,

@@ -14,6 +14,7 @@ from .lanes import SHARED
 from .operators import operator_for
 from .patches import Sheet
 from .rewrites import rewritten
+from .winograd import Winograd
 
 
 class Program:
@@ -28,6 +29,13 @@ class Program:
             name: channels_last(torch.tensor(value, device=device))
             for name, value in self.graph.constants.items()
         }
+        self._winograd: dict[str, Winograd] = {}
+
+    def winograd(self, weight: str) -> Winograd:
+        with SHARED:
+            if weight not in self._winograd:
+                self._winograd[weight] = Winograd(self.constants[weight])
+        return self._winograd[weight]
 
 
 def channels_last(tensor: Tensor) -> Tensor:

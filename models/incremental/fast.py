@@ -43,7 +43,7 @@ class FastRunner:
     ) -> None:
         self._capped, self._precise, self._exact_cost = capped, precise, exact_cost
         self._edits, self._advance = edits, advance
-        self._cost = functools.cache(functools.partial(capped.share_of_full, edits.boxes))
+        self._cost = functools.cache(functools.partial(capped.share_of_full, edits))
         self._start = int(np.median(areas(edits.boxes)) > 16**2)  # large edits need more room
         self._levels, self._ratio = np.full(len(edits), self._start), 0.0
 
@@ -90,7 +90,8 @@ class FastRunner:
     def _exact(self, chosen: np.ndarray) -> np.ndarray:
         if not len(chosen):
             return self._drops[chosen]
-        return self._precise.drops(self._edits[chosen], self._alive)
+        edits = self._edits[chosen]
+        return np.asarray(self._precise.drops(edits, self._alive) * edits.near)
 
     def _error(self, scores: np.ndarray, doubts: np.ndarray) -> float:
         """Errors have a long tail, so the sample is backed by how errors go with doubts."""

@@ -37,7 +37,7 @@ def convolve_transposed(
     attrs: dict[str, Any], x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     if "phases" in attrs:
-        spread = _interleaved(F.conv2d(x, weight, padding=weight.shape[2] - 1))
+        spread = interleaved(F.conv2d(x, weight, padding=weight.shape[2] - 1))
     else:
         spread = F.conv_transpose2d(
             x, weight, None, attrs["strides"], 0, 0, attrs["group"], attrs["dilations"]
@@ -48,7 +48,7 @@ def convolve_transposed(
     return cropped if bias is None else cropped + bias[:, None, None]
 
 
-def _interleaved(phases: Tensor) -> Tensor:
+def interleaved(phases: Tensor) -> Tensor:
     """[B, 4C, h, w] to [B, C, 2h, 2w]."""
     count, _, rows, columns = phases.shape
     pairs = phases.permute(0, 2, 3, 1).unflatten(3, (2, -1)).transpose(2, 3)

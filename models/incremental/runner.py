@@ -26,6 +26,7 @@ Value: TypeAlias = Patch | Tensor
 # Errors per gradient term: usually, for a map, and where an edit hides the part that is scored.
 DOUBT, MAP_DOUBT, OWN_DOUBT = 0.1, 0.2, 6
 LEAST_DOUBT = 1e-4  # of a drop, so that it can be checked even where the gradient is zero
+DETECTION_DOUBT, SMALL_DROP = 0.02, 0.002  # errors go with the root of a drop, over the margin
 OWN_REACH = 8, 48  # in pixels: under an edit, and near it
 
 
@@ -54,12 +55,17 @@ class IncrementalRunner:
 
     @cached_property
     def gradients(self) -> dict[str | tuple[Node, str], Sheet]:
-        """They give the effect of whatever part of a change is not followed any further."""
-        geometry, capped = self._capped, cappable(self._capped)
+        """They give the effect of whatever part of a change is not followed any further.
+
+        A detection's score sits on the peak of its IoU, where a slope says little. Its windows
+        hold the detection instead, and only layers that mix the whole tile need gradients.
+        """
+        geometry = self._capped
+        capped = cappable(geometry) if self.score.subjects is None else []
         nodes = (*capped, *geometry.linearised)
         edges = {(node, name) for node in nodes for name in geometry.changed_inputs[node]}
         names = {node.output for node in capped} | {self._graph.output} & geometry.scales.keys()
-        return self._activations.gradients(self.score.total, names, edges)
+        return self._activations.gradients(self.score.total, names, edges) if edges | names else {}
 
     @property
     def output(self) -> Tensor:
@@ -76,9 +82,9 @@ class IncrementalRunner:
         geometry = self._exact if margin is None else self._capped
         return Scheduler(geometry, self.score, margin, self.device, self._largest_batch)
 
-    def share_of_full(self, boxes: np.ndarray, margin: int | None = None) -> float:
+    def share_of_full(self, edits: Edits, margin: int | None = None) -> float:
         """The arithmetic that these edits need, as a share of that of whole passes."""
-        return self._scheduler(margin).share_of_full(boxes[:: max(len(boxes) // 96, 1)])
+        return self._scheduler(margin).share_of_full(edits[:: max(len(edits) // 96, 1)])
 
     def drops(self, edits: Edits, advance: Advance) -> np.ndarray:
         return self._run_all(edits, advance, None)[:, :-1]
@@ -88,6 +94,9 @@ class IncrementalRunner:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Drops from capped windows, and for each edit a doubt: roughly its largest error."""
         found = self._run_all(edits, advance, margin)
+        if self.score.subjects is not None:
+            drops = found[:, :-1] * edits.near
+            return drops, DETECTION_DOUBT / max(margin, 1) * np.sqrt(abs(drops).sum(1) + SMALL_DROP)
         is_map = self._graph.output in self.gradients
         doubt = MAP_DOUBT + OWN_DOUBT * self._own_shares(edits.boxes) ** 2 if is_map else DOUBT
         return found[:, :-1], found[:, -1] * doubt + LEAST_DOUBT * abs(found[:, :-1]).sum(1)
@@ -105,7 +114,7 @@ class IncrementalRunner:
     def _run_all(self, edits: Edits, advance: Advance, margin: int | None) -> np.ndarray:
         """[N, K + 1]: the drops, and then the norm of the terms taken from the gradient."""
         geometry = self._exact if margin is None else self._capped
-        batches = self._scheduler(margin).batches(edits.boxes)
+        batches = self._scheduler(margin).batches(edits)
         drops, found = np.zeros((len(edits), self.score.count + 1)), []
         count = sum(len(batch.edits) for batch in batches)
 
@@ -114,7 +123,7 @@ class IncrementalRunner:
             return self._batcher.map(partial(self._run, geometry, batch, edits), len(batch.edits))
 
         if batches:
-            _ = self.output if margin is None else self.gradients, self._windows
+            _ = margin is None or self.gradients, self.output, self._windows
         with closing(in_lanes(run, batches, self.device)) as results:
             for parts in results:
                 found += parts

@@ -13,14 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...window import Window
-from ..edits import Score
+from ..edits import Edits, Score
 from ..geometry import EVERYWHERE, OUTWARDS, Geometry, areas, hull, overlap
 from ..graph import Node
 
 WHOLE_SHARE = 0.85  # past this share of a tensor, a window saves less than it costs
 BATCH_VALUES = {"cpu": 3 << 19, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
 USUAL_NODES = 80
-NEAR = 0.6  # of a subject's length
 BATCH_PASSES = {"cpu": 0.4, "cuda": 30}  # what a detector's batch costs in Python, in whole passes
 EARLY_SHARE = 0.25  # of a detector's work: the layers whose windows stay close around the edit
 USUAL_MARGIN = 16
@@ -32,7 +31,7 @@ class Batch:
     edits: np.ndarray
     anchors: np.ndarray
     windows: dict[str, Window]  # tensors that are missing here are run whole
-    cut: set[str]  # where fast mode makes the window smaller than the change
+    cut: set[str]  # where the gradient stands in for the part of a change that is cut off
 
 
 def cappable(geometry: Geometry) -> list[Node]:
@@ -65,9 +64,9 @@ class Scheduler:
         self._capped = set() if margin is None else set(cappable(geometry))
         self._cells = {name: Window.of(self._graph.shapes[name]).area for name in geometry.scales}
 
-    def batches(self, boxes: np.ndarray) -> list[Batch]:
+    def batches(self, every: Edits) -> list[Batch]:
         """Edits that cannot reach the score are in no batch."""
-        edits, anchors, boxes, wanted = self._placed(boxes)
+        edits, anchors, boxes, wanted = self._placed(every)
         if not len(edits):
             return []
         if self._subjects is None:
@@ -90,15 +89,15 @@ class Scheduler:
             for index, members in enumerate(np.split(order, starts[1:]))
         ]
 
-    def share_of_full(self, boxes: np.ndarray) -> float:
+    def share_of_full(self, every: Edits) -> float:
         """The arithmetic of these edits, as a share of that of whole passes."""
-        edits, _, placed, wanted = self._placed(boxes)
+        edits, _, placed, wanted = self._placed(every)
         if not len(edits):
             return 0
         costs = {n.output: self._graph.multiplications(n) for n in self._geometry.changed_inputs}
         shares = self._shares(placed, wanted)
         spent = sum(cost * shares[name].sum() for name, cost in costs.items())
-        return float(spent / max(len(boxes) * sum(costs.values()), 1))
+        return float(spent / max(len(every) * sum(costs.values()), 1))
 
     def _shares(self, boxes: np.ndarray, wanted: np.ndarray) -> dict[str, np.ndarray]:
         """For each tensor and edit, the part of it that is computed."""
@@ -108,9 +107,9 @@ class Scheduler:
             shares[name] = np.where(local, areas(computed[name]) / self._cells[name], 1)
         return shares
 
-    def _placed(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _placed(self, every: Edits) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The edits that count, their anchors, and from there their boxes and what is wanted."""
-        wanted = self._wanted(boxes)
+        boxes, wanted = every.boxes, self._wanted(every.boxes, every.near)
         edits, stride = np.flatnonzero(areas(wanted) > 0), self._geometry.stride
         boxes, wanted = boxes[edits], wanted[edits]
         anchors = (boxes if self._subjects is None else wanted)[:, :2] // stride * stride
@@ -118,10 +117,10 @@ class Scheduler:
             return edits, anchors, boxes, wanted
         return edits, anchors, *self._relative(boxes, wanted, np.tile(anchors, 2))
 
-    def _wanted(self, boxes: np.ndarray) -> np.ndarray:
+    def _wanted(self, boxes: np.ndarray, near: np.ndarray) -> np.ndarray:
         """For each edit, the box around the scored cells that it can reach, or its subjects."""
         if self._subjects is not None:
-            return _around_nearest(boxes, self._subjects)
+            return hull(*np.where(near[..., None], self._subjects, -EVERYWHERE).transpose(1, 0, 2))
         if self._support is None:
             return np.tile(EVERYWHERE, (len(boxes), 1))
         reach = overlap(self._geometry.reach(boxes), np.array(Window.of(self._support.shape)))
@@ -178,7 +177,8 @@ class Scheduler:
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """For each tensor and row, its window, and whether the cap has cut it."""
         geometry = self._geometry
-        needed = geometry.sources(wanted) if self._margin is None else {}
+        narrow = self._margin is None or self._subjects is not None
+        needed = geometry.sources(wanted) if narrow else {}
         centre = boxes if self._subjects is None else hull(boxes, wanted)
         windows, cut, caps = {self._graph.input: boxes}, {}, {}
         for node, footprint in geometry.footprints.items():
@@ -189,8 +189,9 @@ class Scheduler:
                 if (scale := geometry.scales[name]) not in caps:
                     wide = geometry.cells(name, centre + OUTWARDS * self._margin)
                     caps[scale] = hull(wide, geometry.cells(name, centre) + OUTWARDS)
-                windows[name] = overlap(reach, caps[scale])
-                cut[name] = (windows[name] != reach).any(1)
+                windows[name] = overlap(windows[name], caps[scale])
+                if not narrow:
+                    cut[name] = (windows[name] != reach).any(1)
         return windows, cut
 
     def _local(self, computed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -203,14 +204,6 @@ class Scheduler:
             inputs = [local[name] for name in self._geometry.changed_inputs[node]]
             local[node.output] = np.all([*inputs, small], 0)
         return local
-
-
-def _around_nearest(boxes: np.ndarray, subjects: np.ndarray) -> np.ndarray:
-    """For each box, the hull of the subjects near it."""
-    gaps = np.maximum(subjects[:, :2] - boxes[:, None, 2:], boxes[:, None, :2] - subjects[:, 2:])
-    gaps = gaps.max(2) / (subjects[:, 2:] - subjects[:, :2]).max(1)
-    near = (gaps <= np.maximum(gaps.min(1, keepdims=True), NEAR))[..., None]
-    return hull(*np.where(near, subjects, -EVERYWHERE).transpose(1, 0, 2))
 
 
 def _compact_groups(

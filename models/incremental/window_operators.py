@@ -7,7 +7,8 @@ tensors, and that the unchanged surroundings of a window are plain zero padding.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,12 +18,14 @@ from torch import Tensor
 from ...window import Window
 from ..geometry import ELEMENTWISE, Footprint
 from ..graph import Node
+from . import winograd
 from .activations import Activations, Program
 from .lanes import SHARED
-from .operators import convolve, convolve_transposed, max_pool, operator_for
+from .operators import convolve, convolve_transposed, interleaved, operator_for
 from .patches import Anchors, Patch, Sheet, fill_outside, to_device, zeros
 
 LINEAR = {"Conv", "ConvTranspose", "AveragePool", "Resize", "Pad", "Slice", "Concat", "Add"}
+UNIT = {"strides": [1, 1], "dilations": [1, 1], "group": 1}
 Patches = dict[str, Patch]
 
 
@@ -46,7 +49,7 @@ class WindowOperators:
         """The change of the node's output in `window`. `inputs` holds its changed inputs."""
         first = next(iter(inputs.values()))
         if node.op == "Conv":
-            values = self._convolve(node, footprint, first, window)
+            values = self._convolve(node.inputs[1], node.attrs, first, _source(footprint, window))
         elif node.op == "MaxPool":
             values = self._max_pool(node, footprint, first, anchors, window)
         elif node.op == "ConvTranspose" or node.attrs.get("mode") == "nearest":
@@ -72,17 +75,23 @@ class WindowOperators:
     def _unperturbed(self, name: str, like: str, anchors: Anchors, window: Window) -> Tensor:
         return self._activations.sheet(name, self._shapes[like][2:]).cut(anchors, window)
 
-    def _convolve(self, node: Node, footprint: Footprint, patch: Patch, window: Window) -> Tensor:
-        read, held = _source(footprint, window), patch.window
+    def _convolve(self, name: str, attrs: dict[str, Any], patch: Patch, read: Window) -> Tensor:
+        """With the weight `name`, of the cells in `read` and no padding beyond them."""
+        weight, held = self._program.constants[name], patch.window
+        plain = self._program.device == "cpu" and all(attrs[key] == UNIT[key] for key in UNIT)
+        shape = read.shape[0] + 1 - weight.shape[2], read.shape[1] + 1 - weight.shape[3]
+        if plain and winograd.pays(weight.shape, len(patch.values), shape):
+            return self._program.winograd(name)(patch, read)
         pads = [held.top - read.top, held.left - read.left]
         if min(pads) >= 0 and pads == [read.bottom - held.bottom, read.right - held.right]:
             values = patch.values
         else:
             values, pads = patch.over(read), [0, 0]
-        weight = self._program.constants[node.inputs[1]]
-        return convolve({**node.attrs, "pads": pads * 2}, values, weight)
+        return convolve({**attrs, "pads": pads * 2}, values, weight)
 
     def _spread(self, node: Node, footprint: Footprint, patch: Patch, window: Window) -> Tensor:
+        if "phases" in node.attrs:
+            return self._phases(node, patch, _source(footprint, window), window)
         read = _source(footprint, window).clip(patch.window)
         read = read if read.area else patch.window
         if node.op == "Resize":
@@ -94,11 +103,18 @@ class WindowOperators:
         reached = Window(*footprint.reach(np.array(read)).tolist())
         return Patch(values, patch.anchors, reached).over(window)
 
+    def _phases(self, node: Node, patch: Patch, read: Window, window: Window) -> Tensor:
+        """A fused doubling: each 2x2 cells give the four pixels around their common corner."""
+        useful = read.clip(patch.window.grow(1))
+        read = useful if min(useful.shape) > 1 else read
+        values = interleaved(self._convolve(node.inputs[1], UNIT, patch, read))
+        reached = Window(*(2 * side for side in read)).grow(-1)
+        return Patch(values, patch.anchors, reached).over(window)
+
     def _max_pool(
         self, node: Node, footprint: Footprint, patch: Patch, anchors: Anchors, window: Window
     ) -> Tensor:
         name, read = node.inputs[0], _source(footprint, window)
-        plain = {**node.attrs, "pads": [0] * 4, "ceil_mode": 0}
         covered = tuple(np.multiply(self._shapes[node.output][2:], footprint.stride))
         apart = footprint.extent == footprint.stride and not any(footprint.pad)
         if apart and covered == self._shapes[name][2:]:
@@ -107,12 +123,11 @@ class WindowOperators:
                 tops = F.interpolate(self._activations[node.output], scale_factor=footprint.stride)
                 return self._activations[name] - tops
 
-            return max_pool(
-                plain, patch.plus(self._derived(node, gaps).cut(patch.anchors, read), read)
-            )
+            below_top = self._derived(node, gaps).cut(patch.anchors, read)
+            return _maxima(node, patch.plus(below_top, read))
         values = patch.plus(self._unperturbed(name, name, patch.anchors, read), read)
         fill_outside(values, patch.anchors, read, self._shapes[name], -torch.inf)
-        pooled = max_pool(plain, values)
+        pooled = _maxima(node, values)
         return pooled.sub_(self._unperturbed(node.output, node.output, anchors, window))
 
     def _separable(self, node: Node, patch: Patch, anchors: Anchors, window: Window) -> Tensor:
@@ -180,6 +195,14 @@ class WindowOperators:
 @lru_cache(4096)
 def _source(footprint: Footprint, window: Window) -> Window:
     return Window(*footprint.source(np.array(window)).tolist())
+
+
+def _maxima(node: Node, values: Tensor) -> Tensor:
+    """Axis by axis, which is several times as fast as PyTorch's pooling with its indices."""
+    settings = zip(*(node.attrs[key] for key in ("extents", "strides", "dilations")), strict=True)
+    for axis, (extent, stride, dilation) in enumerate(settings, 2):
+        values = reduce(torch.maximum, values.unfold(axis, extent, stride).unbind(4)[::dilation])
+    return values
 
 
 def _cells(anchors: Anchors, window: Window, axis: int, size: int) -> np.ndarray:
