@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 from rasterio import Affine, features
 
+from ..models.geometry import hull
 from ..window import Window
 from .io import styles
 from .io.writers import Features, RasterData
@@ -130,19 +131,17 @@ def region_features(
     yield np.zeros(0, object), {"region": np.zeros(0, int), **{k: v[:0] for k, v in fields.items()}}
     for ids, boxes in region_boxes(regions, ~np.isnan(next(iter(fields.values()))), near):
         if isinstance(regions, Superpixels):
-            shapes = np.array(
-                [
-                    _outline(regions, i, Window(*box))
-                    for i, box in zip(ids, boxes.tolist(), strict=True)
-                ]
-            )
+            shapes = _outlines(regions, ids, boxes)
         else:
             shapes = shapely.box(*boxes[:, [1, 0, 3, 2]].T)
         yield shapes, {"region": ids, **{name: values[ids] for name, values in fields.items()}}
 
 
-def _outline(regions: Regions, region_id: int, box: Window) -> shapely.MultiPolygon:
-    mask = regions.mask(region_id, box)
-    corner = Affine.translation(box.left, box.top)
-    parts = features.shapes(mask.astype(np.uint8), mask, transform=corner)
-    return shapely.MultiPolygon([shapely.geometry.shape(part) for part, _ in parts])
+def _outlines(regions: Superpixels, ids: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    window = Window(*hull(*boxes).tolist())
+    labels, corner = regions.ids(window), Affine.translation(window.left, window.top)
+    parts: dict[int, list[shapely.Polygon]] = {region: [] for region in ids.tolist()}
+    for part, region in features.shapes(labels, np.isin(labels, ids), transform=corner):
+        shell, *holes = (np.array(ring) for ring in part["coordinates"])
+        parts[int(region)].append(shapely.polygons(shell, [shapely.linearrings(h) for h in holes] or None))
+    return np.array([shapely.multipolygons(polygons) for polygons in parts.values()])

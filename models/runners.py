@@ -16,7 +16,7 @@ from .edits import Advance, Edits, Runner, Score
 from .full_runner import FullRunner
 from .graph import Graph
 from .incremental.activations import Program
-from .incremental.fast import FastRunner
+from .incremental.fast import FastRunner, worth_trying
 from .incremental.heads import with_picked_anchors
 from .incremental.runner import IncrementalRunner
 from .incremental.split import SplitModel, SplitRunner, waist
@@ -66,24 +66,25 @@ class Runners:
         if not len(edits):
             return np.zeros((0, score.count)), record
         precise: Runner = full
-        fast = None
+        fast = capped = None
         if self._mode != "full" and self._program and not self._problem:
             windowed = IncrementalRunner(self._program, pixels, score)
             cost = windowed.share_of_full(edits)
-            capped = self._capped(windowed, full, pixels, log) if self._mode == "fast" else None
+            fast_cost = min(cost, WORTHWHILE_SHARE)
+            if self._mode == "fast" and not worth_trying(windowed, fast_cost, edits):
+                log.append("Fast mode would be no faster, so exact results are used.")
+            elif self._mode == "fast":
+                capped = self._capped(windowed, full, pixels, log)
             if cost < WORTHWHILE_SHARE and self._agrees(windowed, full):
                 precise = windowed
                 record |= {"mode": "exact", "device": windowed.device}
             if capped:
-                cost = cost if precise is windowed else WORTHWHILE_SHARE
-                fast = FastRunner(capped, precise, cost, edits, advance).run()
-                if fast and fast.all_exact:
+                fast = FastRunner(capped, precise, fast_cost, edits, advance).run()
+                if fast.all_exact:
                     log.append("No margin was accurate enough, so the results are exact.")
-                elif fast:
+                else:
                     record |= {"mode": "fast", "device": capped.device}
                     record |= {"fast_margin": fast.margin, "fast_error": fast.error}
-                else:
-                    log.append("Fast mode would be no faster, so exact results are used.")
             if not fast and precise is full and (split := self._split(full, pixels, score, edits)):
                 precise, record["mode"] = split, "exact"
                 log.append("An edit spreads far in this network: only its first layers are spared.")

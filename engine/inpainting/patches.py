@@ -65,8 +65,11 @@ def _quilt(
     side, shape = 2 * radius + 1, known.shape
     features = _features(pixels, known)
     size = [fft.next_fast_len(length, real=True) for length in shape]
-    spectra = fft.rfft2(np.concatenate([features, (features**2).sum(0)[None]]), size)
+    terms = [*(-2 * features), (features**2).sum(0), features[:-1].mean(0)]
+    spectra = fft.rfft2(np.array(terms, np.float32), size)
     rows, columns = np.nonzero(centres)
+    # The kernels are flipped, so a patch's sums land on its last pixel.
+    ends, spots = (rows + radius) * size[1] + columns + radius, np.flatnonzero(centres)
     canvas = np.pad(_guide(features, known), ((0, 0), (radius, radius), (radius, radius)))
     trust, todo = np.pad(known * 1.0, radius), np.pad(hole, radius)
     sources, used = (
@@ -74,19 +77,14 @@ def _quilt(
         np.zeros(shape),
     )
     while todo.any():
-        row, column = _next_place(canvas[:-1].mean(0), trust, todo, radius)
+        row, column = _next_place(canvas[:-1], trust, todo, radius)
         place = (..., *Window(row, column, row + 1, column + 1).grow(radius).slices)
         seen = np.where(todo[place], GUIDE_WEIGHT, trust[place] > 0)
         target, count = canvas[place] * seen, seen.sum()
-        kernels = np.conj(fft.rfft2(np.concatenate([target, seen[None]]), size))
-        mixed = spectra[-1] * kernels[-1] - 2 * (spectra[:-1] * kernels[:-1]).sum(0)
-        level = spectra[:-2].mean(0) * kernels[-1]
-        mixed, level = fft.irfft2(np.stack([mixed, level]), size)[
-            :, rows - radius, columns - radius
-        ]
+        mixed, level = (found.take(ends) for found in _matched(spectra, target, seen, size))
         cost = mixed + (target * canvas[place]).sum()
         cost -= LEVEL_FORGIVEN * len(pixels) * (level - target[:-1].mean(0).sum()) ** 2 / count
-        cost = (np.maximum(cost, 0) + 1e-6) * (1 + REUSE_PENALTY * used[rows, columns])
+        cost = (np.maximum(cost, 0) + 1e-6) * (1 + REUSE_PENALTY * used.take(spots))
         best = np.argmin(cost * rng.uniform(1, 1.05, len(cost)))
         source = Window(rows[best], columns[best], rows[best] + 1, columns[best] + 1).grow(radius)
         fresh = todo[place].copy()
@@ -98,13 +96,24 @@ def _quilt(
     return sources[:, radius : radius + shape[0], radius : radius + shape[1]]
 
 
+def _matched(
+    spectra: np.ndarray, target: np.ndarray, seen: np.ndarray, size: list[int]
+) -> list[np.ndarray]:
+    """For every patch: its squared difference from the target but for a constant, and its level."""
+    flipped = np.array([*target, seen], np.float32)[:, ::-1, ::-1]
+    kernels = fft.fft(fft.rfft(flipped, size[1]), size[0], 1)  # most rows are zero: skip them
+    level = spectra[-1] * kernels[-1]
+    kernels *= spectra[:-1]
+    return [fft.irfft2(spectrum, size, overwrite_x=True) for spectrum in (kernels.sum(0), level)]
+
+
 def _next_place(
-    grey: np.ndarray, trust: np.ndarray, todo: np.ndarray, radius: int
+    bands: np.ndarray, trust: np.ndarray, todo: np.ndarray, radius: int
 ) -> tuple[int, int]:
     """The rim's pixel with most known around it; edges go first, so that they run on."""
-    rows, columns = ndimage.find_objects(todo.astype(np.uint8))[0]
-    near = Window(rows.start, columns.start, rows.stop, columns.stop).grow(radius)
-    grey, trust, todo = grey[near.slices], trust[near.slices], todo[near.slices]
+    rows, columns = (np.flatnonzero(todo.any(axis)).tolist() for axis in (1, 0))
+    near = Window(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).grow(radius)
+    grey, trust, todo = bands[(..., *near.slices)].mean(0), trust[near.slices], todo[near.slices]
     seen = (trust > 0) * 1.0
     support, weight, mean, square = (
         ndimage.uniform_filter(values, 2 * radius + 1, mode="constant")

@@ -21,6 +21,7 @@ from .unet import LEVELS, UNet
 BATCH = 8
 LEARNING_RATE = 2e-3
 VALIDATIONS = 8
+VALIDATION_PIECES = 48  # or validating a whole scene would take longer than training
 WIND_DB = (2, 11)
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
@@ -126,6 +127,7 @@ class Trainer:
     ) -> dict[str, Any]:
         """The history: `losses` per step, and `validations` as (step, quality)."""
         network, validation = self.network, self.examples.part("validation")
+        validation = validation[:: max(math.ceil(len(validation) / VALIDATION_PIECES), 1)]
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
         state: dict[str, Any] = {"losses": [], "validations": [], "best": None}
         if checkpoint and checkpoint.exists():

@@ -30,6 +30,23 @@ class Estimate(NamedTuple):
     all_exact: bool
 
 
+def worth_trying(runner: IncrementalRunner, exact_cost: float, edits: Edits) -> bool:
+    """Whether capped windows and their check cost clearly less than exact results."""
+    spare = 1 - 2 * sum(_checks(exact_cost, len(edits))) / len(edits)
+    cost = runner.share_of_full(edits, MARGINS[_first_level(edits)])
+    return cost < WORTHWHILE_SHARE * exact_cost * spare
+
+
+def _first_level(edits: Edits) -> int:
+    return int(np.median(areas(edits.boxes)) > 16**2)  # large edits need more room
+
+
+def _checks(exact_cost: float, count: int) -> tuple[int, int]:
+    """How many of the most doubtful edits are computed exactly, and how many of the rest."""
+    first = max(min(DOUBTFUL_PASSES / max(exact_cost, 1e-9), count / 40), 1)
+    return int(first), int(np.clip(count // 40, *SAMPLE))
+
+
 class FastRunner:
     """`exact_cost` is that of one edit in the `precise` runner, in whole passes."""
 
@@ -44,16 +61,11 @@ class FastRunner:
         self._capped, self._precise, self._exact_cost = capped, precise, exact_cost
         self._edits, self._advance = edits, advance
         self._cost = functools.cache(functools.partial(capped.share_of_full, edits))
-        self._start = int(np.median(areas(edits.boxes)) > 16**2)  # large edits need more room
+        self._start = _first_level(edits)
         self._levels, self._ratio = np.full(len(edits), self._start), 0.0
 
-    def run(self) -> Estimate | None:
-        """None if exact results would be as fast."""
-        count = len(self._edits)
-        sample = int(np.clip(count // 40, *SAMPLE))
-        first = int(max(min(DOUBTFUL_PASSES / max(self._exact_cost, 1e-9), count / 40), 1))
-        if not self._pays(self._start, 1 - 2 * (first + sample) / count):
-            return None
+    def run(self) -> Estimate:
+        first, sample = _checks(self._exact_cost, len(self._edits))
         self._drops, self._doubts = self._capped.estimates(
             self._edits, self._advance, MARGINS[self._start]
         )
@@ -79,8 +91,8 @@ class FastRunner:
             if np.mean(self._levels == EXACT) > 0.5:  # too few of the sample are left to tell
                 self._widen(self._levels < EXACT, EXACT)
 
-    def _pays(self, level: int, spare: float = 1) -> bool:
-        limit = WORTHWHILE_SHARE * self._exact_cost * spare
+    def _pays(self, level: int) -> bool:
+        limit = WORTHWHILE_SHARE * self._exact_cost
         return level < EXACT and self._cost(MARGINS[level]) < limit
 
     def _alive(self, done: float) -> None:

@@ -21,8 +21,9 @@ POINTS = (0, 1, -1, 0.5, -2)  # with infinity, the six at which tiles are multip
 SIDE = len(POINTS) + 1
 LARGEST_LAYER = 512**2  # inputs times outputs; a transformed kernel takes 144 bytes for each
 # Measured costs, in multiplications of a plain convolution.
-PRODUCT_COST, WEIGHT_COST, CHANNEL_COST = 1.4, 12, 2400
+PRODUCT_COST, WEIGHT_COST, CHANNEL_COST = 1.3, 12, 1700
 WORTHWHILE_SHARE = 0.85
+CACHED_TILES = 100  # about as many are transformed at a time
 
 
 def pays(kernel: Sequence[int], count: int, shape: tuple[int, int]) -> bool:
@@ -37,15 +38,20 @@ def pays(kernel: Sequence[int], count: int, shape: tuple[int, int]) -> bool:
 
 
 @functools.cache
-def _transforms(taps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For flattened tiles: of the input, of the kernel, and back to the output."""
+def _transforms(taps: int) -> list[Tensor]:
+    """Along one axis of a tile: of the input, of the kernel, and back to the output."""
 
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
-    axes = np.linalg.inv(evaluation(SIDE)).T, evaluation(taps), evaluation(SIDE + 1 - taps).T
-    inputs, kernel, outputs = (torch.from_numpy(np.kron(one, one)).float() for one in axes)
-    return inputs, kernel, outputs
+    matrices = np.linalg.inv(evaluation(SIDE)).T, evaluation(taps), evaluation(SIDE + 1 - taps).T
+    return [torch.tensor(matrix, dtype=torch.float32).contiguous() for matrix in matrices]
+
+
+def _along_both(matrix: Tensor, tiles: Tensor) -> Tensor:
+    """Transforms the first two axes, and flattens the rest."""
+    side = len(tiles)
+    return matrix @ (matrix @ tiles.reshape(side, -1)).view(len(matrix), side, -1)
 
 
 class Winograd:
@@ -55,18 +61,19 @@ class Winograd:
         outputs, inputs, self._taps, _ = weight.shape
         self._step = SIDE + 1 - self._taps
         self._into, kernel, self._back = _transforms(self._taps)
-        flat = weight.permute(2, 3, 1, 0).reshape(self._taps**2, -1)
-        self._weight = (kernel @ flat).view(SIDE**2, inputs, outputs)
+        self._weight = _along_both(kernel, weight.permute(2, 3, 1, 0)).view(-1, inputs, outputs)
 
     def __call__(self, patch: Patch, read: Window) -> Tensor:
-        step, channels = self._step, patch.values.shape[1]
+        step, (_, inputs, outputs) = self._step, self._weight.shape
         height, width = (side + 1 - self._taps for side in read.shape)
-        ends = read.bottom + -height % step, read.right + -width % step
-        values = patch.over(Window(*read[:2], *ends))
+        values = patch.over(Window(*read[:2], read.bottom + -height % step, read.right + -width % step))
         tiles = values.unfold(2, SIDE, step).unfold(3, SIDE, step).permute(4, 5, 0, 2, 3, 1)
         count, rows, columns = tiles.shape[2:5]
-        spectra = (self._into @ tiles.reshape(SIDE**2, -1)).view(SIDE**2, -1, channels)
-        result = self._back @ torch.bmm(spectra, self._weight).view(SIDE**2, -1)
-        cells = result.view(step, step, count, rows, columns, -1).permute(2, 3, 0, 4, 1, 5)
-        joined = cells.reshape(count, rows * step, columns * step, -1)
-        return joined[:, :height, :width].permute(0, 3, 1, 2)
+        result = values.new_empty(count, rows, step, columns, step, outputs)
+        parts = max(min(count * rows * columns // CACHED_TILES, count), 1)
+        for part, cells in zip(tiles.chunk(parts, 2), result.chunk(parts), strict=True):
+            spectra = _along_both(self._into, part).view(SIDE**2, -1, inputs)
+            products = torch.bmm(spectra, self._weight).view(SIDE, SIDE, -1)
+            found = _along_both(self._back, products).view(step, step, -1, rows, columns, outputs)
+            cells.copy_(found.permute(2, 3, 0, 4, 1, 5))
+        return result.flatten(3, 4).flatten(1, 2)[:, :height, :width].permute(0, 3, 1, 2)
