@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import re
 import signal
 import sys
@@ -120,6 +122,7 @@ def main(arguments: list[str] | None = None) -> int:
     words = [f" {w}" if NEGATIVE_NUMBERS.fullmatch(w) else w for w in arguments or sys.argv[1:]]
     options = vars(build_parser().parse_args(words))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
+    atexit.register(gc.freeze)  # a last collection of PyTorch's objects takes half a second
     try:
         if options["command"] == "serve":
             from .engine.serve import serve

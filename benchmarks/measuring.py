@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import resource
+import json
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -97,11 +99,16 @@ def as_torch(model: Path, size: tuple[int, int], device: str = "cpu") -> Callabl
     return forward
 
 
-def scores(result: whymap.Result) -> np.ndarray:
-    return np.asarray(pyogrio.raw.read(result.files["regions"], columns=["relevance"])[3][0])
+def scores(result: whymap.Result, count: int | None = None) -> np.ndarray:
+    """With the `count` of all regions, those on nodata are there as NaN."""
+    ids, found = pyogrio.raw.read(result.files["regions"], columns=["region", "relevance"])[3]
+    every = np.full(count or ids.max() + 1, np.nan)
+    every[ids] = found
+    return every
 
 
 def errors(found: np.ndarray, truth: np.ndarray) -> Row:
+    found, truth = found[~np.isnan(truth)], truth[~np.isnan(truth)]
     error = np.linalg.norm(found - truth) / np.linalg.norm(truth)
     return {"L2 error": f"{error:.2%}", "rank corr.": f"{spearmanr(found, truth)[0]:.4f}"}
 
@@ -114,16 +121,30 @@ def speed_up(result: whymap.Result, pass_seconds: float) -> str:
     return f"{passes(result) * pass_seconds / result.record['seconds']:.1f}x"
 
 
-def peak_megabytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // PER_MEGABYTE
+@dataclass
+class Command(whymap.Result):
+    wall_seconds: float
+    megabytes: int  # at its peak
 
 
-def command(*words: Any) -> tuple[float, int]:
-    """The wall seconds and peak megabytes of the whymap command."""
-    began, main = time.perf_counter(), whymap.__path__[0] + "/__main__.py"
-    arguments = [sys.executable, "-c", REPORT_PEAK, sys.executable, main, *map(str, words)]
-    peak = int(subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
-    return time.perf_counter() - began, peak // PER_MEGABYTE
+def command(work: Path, name: str, raster: Path, **options: Any) -> Command:
+    """A job in a process of its own, which starts cold as a user's does."""
+    out, main = Path(tempfile.mkdtemp(dir=work)), whymap.__path__[0] + "/__main__.py"
+    flags = [str(word) for key, value in options.items() for word in (f"--{key}", value)]
+    words = [sys.executable, main, name, str(raster), *flags, "--out", str(out)]
+    began = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", REPORT_PEAK, *words], capture_output=True, text=True
+    )
+    wall = time.perf_counter() - began
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    record, files = json.loads((out / "run.json").read_text()), {"regions": out / "regions.gpkg"}
+    return Command(record, files, wall, int(done.stdout.split()[-1]) // PER_MEGABYTE)
+
+
+def peaks(*commands: Command) -> Row:
+    return {"peak MB": ", ".join(str(command.megabytes) for command in commands)}
 
 
 def print_table(title: str, rows: Iterable[Row]) -> None:

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import measuring
+import networks
 import planted
 import scale
 import speed
@@ -22,7 +23,7 @@ TARGETS = (
     speed.detections,
     speed.tiling,
 )
-TARGETS += (speed.networks, scale.whole_scene, scale.growth, scale.interfaces)
+TARGETS += (networks.networks, scale.whole_scene, scale.growth, scale.interfaces)
 STUDIES = (
     planted.digits,
     planted.shortcut,
@@ -42,7 +43,7 @@ def main(names: list[str]) -> None:
     for benchmark in [known[name] for name in names] or TARGETS:
         with tempfile.TemporaryDirectory() as work:
             measuring.print_table(benchmark.__doc__, benchmark(Path(work)))
-    print(f"\n{os.cpu_count()} cores. This process peaked at {measuring.peak_megabytes():,} MB.")
+    print(f"\nMeasured on {os.cpu_count()} cores.")
 
 
 if __name__ == "__main__":

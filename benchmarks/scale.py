@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import itertools
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -40,73 +41,88 @@ def repeated(source: Path, rows: int, columns: int, target: Path) -> Path:
     return target
 
 
-def _measured(work: Path, *words: Any) -> tuple[float, int]:
-    _, megabytes = m.command(*words, "--out", work / "out")
-    return json.loads((work / "out" / "run.json").read_text())["seconds"], megabytes
-
-
 def whole_scene(work: Path) -> Iterator[Row]:
     """A whole Sentinel-1 scene with the bundled flood model"""
-    scene = repeated(m.chips(m.NAMED)[0], 17_000, 25_000, work / "scene.vrt")
-    seconds, megabytes = _measured(work, "predict", scene)
-    yield {"job": "predict, 25,000 x 17,000", "seconds": round(seconds), "peak MB": megabytes}
+    done = m.command(work, "predict", repeated(m.chips(m.NAMED)[0], 17_000, 25_000, work / "a.vrt"))
+    yield {
+        "job": "predict, 25,000 x 17,000",
+        "seconds": round(done.record["seconds"]),
+        **m.peaks(done),
+    }
 
 
 def growth(work: Path) -> Iterator[Row]:
     """Each method on a scene and on one ten times its size, with the bundled models"""
     tile = scenes.save(work / "tile.tif", scenes.seal_mosaic(1, 1), photometric="rgb")
-    chip, fast = m.chips(m.NAMED)[0], ["--mode", "fast"]
-    jobs = {
-        "predict": (chip, 3200, []),
-        "occlusion": (chip, 1000, ["--stride", 64, *fast]),
-        "claim": (chip, 1000, ["--cell", 64, *fast]),
-        "faithfulness": (chip, 1000, ["--points", 2, "--relevance", work / "scene.vrt"]),
-        "detect": (tile, 2560, []),
-        "counterfactual": (tile, 1280, []),
+    chip, scene = m.chips(m.NAMED)[0], work / "scene.vrt"
+    jobs: dict[str, tuple[Path, int, dict[str, Any]]] = {
+        "predict": (chip, 3200, {}),
+        "occlusion": (chip, 1000, {"stride": 64, "mode": "fast"}),
+        "claim": (chip, 1000, {"cell": 64, "mode": "fast"}),
+        "faithfulness": (chip, 1000, {"points": 2, "relevance": scene}),
+        "detect": (tile, 2560, {}),
+        "counterfactual": (tile, 1280, {}),
     }
-    for name, (source, side, words) in jobs.items():
-        (time, memory), (more_time, more_memory) = (
-            _measured(work, name, repeated(source, a * side, b * side, work / "scene.vrt"), *words)
+    for name, (source, side, options) in jobs.items():
+        small, large = (
+            m.command(work, name, repeated(source, a * side, b * side, scene), **options)
             for a, b in ((1, 1), (2, 5))
         )
-        growth = f"{more_time / time:.1f}x"
-        yield {"job": name, "side": side, "time": growth, "peak MB": f"{memory} to {more_memory}"}
+        growth = f"{large.record['seconds'] / small.record['seconds']:.1f}x"
+        yield {"job": name, "side": side, "time": growth, **m.peaks(small, large)}
+
+
+def _radar(work: Path, side: int) -> tuple[Path, Path]:
+    """Different chips laid side by side, and labels from a threshold."""
+    chips = [p for p in map(m.pixels_of, m.chips([*m.NAMED, ""])) if p.shape == (2, 512, 512)]
+    count, chosen = -(-side // 512), itertools.cycle(chips)
+    pixels = np.block([[next(chosen) for _ in range(count)] for _ in range(count)])[:, :side, :side]
+    labels = scenes.save(work / f"labels{side}.tif", (pixels[1] < -22).astype(np.uint8))
+    return scenes.save(work / f"radar{side}.tif", pixels, ["VV", "VH"], compress="deflate"), labels
+
+
+def _inputs(work: Path, name: str, side: int) -> tuple[Path, dict[str, Any]]:
+    if name in ("detect", "counterfactual"):
+        pixels = scenes.seal_mosaic(side // 640, side // 640)
+        return scenes.save(work / f"drone{side}.tif", pixels, photometric="rgb"), {}
+    radar, labels = _radar(work, side)
+    return radar, {"faithfulness": {"relevance": radar}, "train": {"labels": labels}}.get(name, {})
 
 
 def interfaces(work: Path) -> Iterator[Row]:
-    """Wall seconds of a small job through each interface, with the bundled models"""
-    chip = scenes.save(
-        work / "chip.tif", m.pixels_of(m.chips(["USA"])[0])[:, 256:, 256:], ["VV", "VH"]
-    )
-    labels = scenes.save(work / "labels.tif", (m.pixels_of(chip)[1] < -22).astype(np.uint8))
-    tile, profile = scenes.seal_tiles(1)[0], Profile(work / "qgis")
-    others = {
-        tile: scenes.seal_tiles(2)[1],
-        chip: scenes.save(work / "other.tif", m.pixels_of(chip) + 0.1, ["VV", "VH"]),
+    """Each job through each interface, with the bundled models; the toolbox less its own start"""
+    profile, fast = Profile(work / "qgis"), {"mode": "fast"}
+    idle = min(m.seconds(lambda: profile.start("qgis_process", "list")) for _ in range(2))
+    jobs: dict[str, tuple[int, int, dict[str, Any]]] = {
+        "predict": (256, 4096, {}),
+        "detect": (640, 6400, {}),
+        "occlusion": (256, 1536, {"stride": 32, **fast}),
+        "claim": (256, 1536, {"cell": 32, **fast}),
+        "counterfactual": (640, 2560, {}),
+        "faithfulness": (256, 1536, {"points": 4}),
+        "compare": (
+            256,
+            1024,
+            {"sizes": 32, "strides": 32, "shapes": "square", "points": 2, **fast},
+        ),
+        "scenes": (256, 1536, {"chip": 256, "points": 4, **fast}),
+        "train": (256, 4096, {"steps": 20, "width": 4}),
     }
-    idle = m.seconds(lambda: profile.start("qgis_process", "list"))
-    jobs: dict[str, tuple[Path, dict[str, Any]]] = {
-        "predict": (chip, {}),
-        "detect": (tile, {}),
-        "occlusion": (chip, {}),
-        "claim": (chip, {"cell": 16}),
-        "counterfactual": (tile, {}),
-        "faithfulness": (chip, {"relevance": chip, "points": 8}),
-        "compare": (chip, {"sizes": 64, "points": 4}),
-        "scenes": (chip, {"chip": 128, "points": 4}),
-        "train": (chip, {"labels": labels, "steps": 5, "width": 4}),
-    }
-    for name, (raster, options) in jobs.items():
-        flags = [word for key, value in options.items() for word in (f"--{key}", value)]
-        upper = {key.upper(): value for key, value in options.items()}
-        whymap.run(name, others[raster], **options)  # on other pixels, as the last tile is kept
-        python = m.seconds(lambda: whymap.run(name, raster, **options))  # noqa: B023
-        command, megabytes = m.command(name, raster, *flags, "--out", work / "out")
-        toolbox = m.seconds(lambda: profile.run(name, INPUT=raster, **upper))  # noqa: B023
-        yield {
-            "job": name,
-            "Python, warm": python,
-            "command": command,
-            "qgis_process, less QGIS's own start": toolbox - idle,
-            "peak MB": megabytes,
-        }
+    for name, (*sides, settings) in jobs.items():
+        raster, files = _inputs(work, name, sides[0] * 2)
+        whymap.run(name, raster, **settings, **files)  # so that Python is warm, on other pixels
+        for side in sides:
+            raster, files = _inputs(work, name, side)
+            options = {**settings, **files}
+            upper = {key.upper(): value for key, value in options.items()}
+            python = m.seconds(partial(whymap.run, name, raster, **options))
+            command = m.command(work, name, raster, **options)
+            toolbox = m.seconds(partial(profile.run, name, INPUT=raster, **upper))
+            yield {
+                "job": name,
+                "side": side,
+                "warm Python, s": python,
+                "command, s": command.wall_seconds,
+                "toolbox, s": toolbox - idle,
+                **m.peaks(command),
+            }

@@ -143,5 +143,7 @@ def _outlines(regions: Superpixels, ids: np.ndarray, boxes: np.ndarray) -> np.nd
     parts: dict[int, list[shapely.Polygon]] = {region: [] for region in ids.tolist()}
     for part, region in features.shapes(labels, np.isin(labels, ids), transform=corner):
         shell, *holes = (np.array(ring) for ring in part["coordinates"])
-        parts[int(region)].append(shapely.polygons(shell, [shapely.linearrings(h) for h in holes] or None))
+        parts[int(region)].append(
+            shapely.polygons(shell, [shapely.linearrings(h) for h in holes] or None)
+        )
     return np.array([shapely.multipolygons(polygons) for polygons in parts.values()])

@@ -102,7 +102,9 @@ class OnnxBackend(Backend):
         self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
 
     def run(self, batch: np.ndarray, output: int) -> np.ndarray:
-        return np.asarray(self._session.run([self.output_names[output]], {self.input_name: batch})[0])
+        return np.asarray(
+            self._session.run([self.output_names[output]], {self.input_name: batch})[0]
+        )
 
     def run_each(self, batches: list[np.ndarray], output: int) -> list[np.ndarray]:
         """A core for each batch: a network of many small layers cannot keep several busy."""

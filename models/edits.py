@@ -54,7 +54,9 @@ class Edits:
         return len(self.boxes)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        return replace(self, boxes=self.boxes[chosen], keys=self.keys[chosen], near=self.near[chosen])
+        return replace(
+            self, boxes=self.boxes[chosen], keys=self.keys[chosen], near=self.near[chosen]
+        )
 
     def stacked(self, origins: np.ndarray, window: Window, like: Tensor) -> Tensor:
         """[B, h, w, C + 1]: each edit's change and then its mask, in `window` from its origin."""

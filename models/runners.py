@@ -26,6 +26,7 @@ from .torch_backend import torch_device
 # Whole passes run on better tuned kernels, so windows must save this much arithmetic to win.
 WORTHWHILE_SHARE = 0.6
 FEWEST_TO_SPLIT = 16  # edits, below which cutting the model costs more than it saves
+NO_GRADIENTS = "The model has no gradients, so it runs exact instead of fast."
 QUANTISED = ("Quantize", "QLinear", "Integer")
 
 
@@ -71,7 +72,9 @@ class Runners:
             windowed = IncrementalRunner(self._program, pixels, score)
             cost = windowed.share_of_full(edits)
             fast_cost = min(cost, WORTHWHILE_SHARE)
-            if self._mode == "fast" and not worth_trying(windowed, fast_cost, edits):
+            if self._mode == "fast" and not windowed.has_gradients:
+                log.append(NO_GRADIENTS)
+            elif self._mode == "fast" and not worth_trying(windowed, fast_cost, edits):
                 log.append("Fast mode would be no faster, so exact results are used.")
             elif self._mode == "fast":
                 capped = self._capped(windowed, full, pixels, log)
@@ -148,9 +151,9 @@ class Runners:
         if picked := self._for_detections(full, pixels, windowed.score):
             return picked
         with contextlib.suppress(Exception):  # an operator without one, or too little memory
-            if windowed.has_gradients and windowed.gradients is not None:
+            if windowed.gradients is not None:
                 return windowed if self._agrees(windowed, full) else None
-        log.append("The model has no gradients, so it runs exact instead of fast.")
+        log.append(NO_GRADIENTS)
         return None
 
     def _for_detections(
@@ -166,7 +169,7 @@ class Runners:
             Program(found[0], self._program.device, rewrite=False), pixels, score
         )
         with contextlib.suppress(RuntimeError):  # a head that mixes its anchors
-            if runner.has_gradients and runner.gradients is not None:
+            if runner.gradients is not None:
                 same = torch.allclose(
                     runner.output.cpu(), full.output[..., found[1]].cpu(), 1e-2, 1e-2
                 )

@@ -1,6 +1,7 @@
 """Detection over mosaics, and occlusion of detections."""
 
 import numpy as np
+import onnx
 import pytest
 import shapely
 import torch
@@ -8,7 +9,9 @@ from helpers import BlobDetector, blob_detector, blobs, features, region_scores,
 from scenes import DRONE, save, seal_mosaic, seal_tiles, simulated_colony
 
 import whymap
+from whymap.engine.methods import detection
 from whymap.errors import ModelError
+from whymap.models.loading import load_model, model_path
 
 
 def centres_of(result):
@@ -125,3 +128,52 @@ def test_other_peoples_exports(data, name, layout):
     assert layout in whymap.inspect(model).record["understood"]["output"]
     found = whymap.detect(seal_tiles(1)[0], model=model, confidence=0.005)
     assert found.record["count"] > 0
+
+
+def with_changed_output(path, factor):
+    """The bundled detector, with a last step that lazy boxes know nothing of."""
+    stored = onnx.load(model_path("seals"))
+    graph, output = stored.graph, stored.graph.output[0].name
+    next(node for node in graph.node if output in node.output).output[0] = "plain"
+    factors = np.array([factor] * 4 + [1], np.float32)[:, None]
+    graph.initializer.append(onnx.numpy_helper.from_array(factors, "factors"))
+    graph.node.append(onnx.helper.make_node("Mul", ["plain", "factors"], [output]))
+    onnx.save(stored, path)
+    return path
+
+
+@pytest.mark.parametrize("factor", [1, 0.9])
+def test_confident_rows_equal_the_models_own(tmp_path, factor):
+    model = load_model(with_changed_output(tmp_path / "m.onnx", factor), "cpu")
+    model.backend.lanes = 2
+    colony = simulated_colony() / np.float32(255)
+    batch = np.stack([colony, np.roll(colony, -100, (1, 2)), 0 * colony])  # a seal in a corner
+    assert (model.lazy_boxes is not None) == (factor == 1)
+    for threshold in (0.4, 1e-3, 0):
+        for found, whole in zip(
+            model.run_confident(batch, threshold), model.run(batch), strict=True
+        ):
+            found, whole = (table[:, table[4] >= threshold] for table in (found, whole))
+            assert found == pytest.approx(whole, abs=2e-3)
+
+
+def test_a_large_mosaic_gives_the_same_boxes_as_whole_passes(monkeypatch):
+    mosaic = np.tile(simulated_colony(), (1, 3, 3))
+    lazy = features(whymap.detect(mosaic).files["detections"])
+    monkeypatch.setattr(detection, "MANY_TILES", 1000)
+    whole = features(whymap.detect(mosaic).files["detections"])
+    assert len(whole["shape"]) >= 27
+    assert shapely.bounds(lazy["shape"]) == pytest.approx(shapely.bounds(whole["shape"]), abs=1e-2)
+
+
+def test_fast_keeps_the_detections_of_one_tile_apart():
+    fast, exact = (
+        whymap.occlusion(simulated_colony(), model="seals", stride=32, mode=mode)
+        for mode in ("fast", "exact")
+    )
+    assert (fast.record["count"], fast.record["mode"], fast.record["fast_margin"]) == (
+        3,
+        "fast",
+        16,
+    )
+    assert relative_error(region_scores(fast), region_scores(exact)) < 0.02

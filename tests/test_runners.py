@@ -15,9 +15,11 @@ from torch import nn
 import whymap
 from whymap.errors import ModelError
 from whymap.models.batching import Batcher
-from whymap.models.edits import Edit, MadeEdits
+from whymap.models.edits import CutEdits, Edit, MadeEdits
 from whymap.models.full_runner import FullRunner
+from whymap.models.incremental import winograd
 from whymap.models.incremental.activations import Program
+from whymap.models.incremental.patches import Anchors, Patch
 from whymap.models.incremental.runner import IncrementalRunner
 from whymap.models.loading import load_model
 from whymap.models.scores import MapScore
@@ -216,3 +218,29 @@ def test_a_model_with_a_coarse_output(radar):
     exact, full = (whymap.occlusion(radar, mode=mode, **options) for mode in ("exact", "full"))
     assert exact.record["mode"] == "exact"
     assert relative_error(region_scores(exact), region_scores(full)) < 1e-3
+
+
+@settings(max_examples=25)
+@given(st.sampled_from([2, 3]), st.tuples(*[st.integers(-3, 3)] * 2), st.integers(3, 45))
+def test_winograd_equals_a_plain_convolution(taps, corner, side):
+    torch.manual_seed(side)
+    weight, values = torch.randn(5, 3, taps, taps), torch.randn(7, 3, 30, 11)
+    patch = Patch(values, Anchors(np.zeros((7, 2), int)), Window(0, 0, 30, 11))
+    read = Window(0, 0, side, 9).shift(*corner)
+    expected = F.conv2d(patch.over(read).double(), weight.double())
+    assert torch.allclose(winograd.Winograd(weight)(patch, read).double(), expected, atol=1e-4)
+
+
+def test_exact_equals_full_where_layers_are_wide_enough_for_winograd(radar):
+    torch.manual_seed(0)
+    wide = [nn.Conv2d(2, 128, 3, 2, 1), nn.ReLU(), nn.Conv2d(128, 128, 3, padding=1), nn.ReLU()]
+    net = nn.Sequential(*wide, nn.Upsample(scale_factor=2), nn.Conv2d(128, 64, 3, padding=1))
+    model, pixels = load_model(net.append(conv(64, 1)), "cpu"), radar[:, :64, :64] / 10
+    score = MapScore(model, 1, np.ones((64, 64), bool), model.layout((64, 64)), False)
+    boxes = np.array([[n, 54 - n, n + 10, 64 - n] for n in range(0, 56, 2)])
+    layers, near = np.ones((1, 64, 64, 3), np.float32), np.ones((len(boxes), 1), bool)
+    edits = CutEdits(boxes, np.zeros(len(boxes), int), layers, near=near)
+    program = Program(model.graph((64, 64)), "cpu")
+    ways = IncrementalRunner(program, pixels, score), FullRunner(model, pixels, score)
+    assert relative_error(*(way.drops(edits, lambda _: None) for way in ways)) < 1e-4
+    assert len(program._winograd) == 2

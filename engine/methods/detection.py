@@ -100,7 +100,11 @@ def _decoded(
 
 
 def _detect_tiles(
-    network: TiledModel, threshold: float, many: bool, tiles: list[Tile], advance: Callable[[float], None]
+    network: TiledModel,
+    threshold: float,
+    many: bool,
+    tiles: list[Tile],
+    advance: Callable[[float], None],
 ) -> Arrays:
     blocks = {place: network.scene.read(tile.window) for place, tile in enumerate(tiles)}
     blocks = {place: block for place, block in blocks.items() if block.valid.any()}

@@ -122,7 +122,13 @@ class Experiment:
         }
 
     def _edits(
-        self, scene: Scene, tile: Window, inputs: np.ndarray, ids: np.ndarray, boxes: np.ndarray, near: np.ndarray
+        self,
+        scene: Scene,
+        tile: Window,
+        inputs: np.ndarray,
+        ids: np.ndarray,
+        boxes: np.ndarray,
+        near: np.ndarray,
     ) -> Edits:
         from ...models.edits import CutEdits, MadeEdits
 
@@ -131,7 +137,9 @@ class Experiment:
         near = np.repeat(near, variants, 0)
         keys, small = np.arange(len(inner)), variants * inputs.size <= MAX_LAYER_VALUES
         if not (self.perturbation.pointwise and isinstance(self.regions, Squares) and small):
-            return MadeEdits(inner, keys, partial(self._edit, scene, tile, inputs, ids, boxes), near=near)
+            return MadeEdits(
+                inner, keys, partial(self._edit, scene, tile, inputs, ids, boxes), near=near
+            )
         whole = np.zeros(1, int), np.array([tile])
         edits = (self._edit(scene, tile, inputs, *whole, variant) for variant in range(variants))
         layers = [np.dstack([*edit.change, edit.mask]) for edit in edits]

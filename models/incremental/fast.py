@@ -18,7 +18,8 @@ DOUBTFUL_PASSES = 0.5  # what is spent on exact results for the most doubtful ed
 # Below the promised 2 %, as a sample can miss large errors; less so once the worst are mended.
 TOLERANCE = (0.012, 0.016)
 AIM = 0.01  # when widening
-FAR_OFF, TRIAL = 0.15, 4  # past this error, a margin is first tried on this many edits
+FAR_OFF = 0.15  # past this error, doubts say little about which edits are wrong
+PROMISING = 0.025  # an error that widening the doubtful edits can mend
 RANK_LOSS = 0.005  # of the rank correlation, if every edit were wrong by its doubt
 WORTHWHILE_SHARE = 0.6
 
@@ -84,10 +85,10 @@ class FastRunner:
             if not todo.any():
                 widest = self._levels[self._levels < EXACT].max(initial=self._start)
                 return Estimate(best, MARGINS[widest], error, bool((self._levels == EXACT).all()))
-            if error > FAR_OFF:  # then doubts say little about which edits are wrong
-                self._widen(self._levels < EXACT, self._promising_level())
-            else:
-                self._widen(todo, 0)
+            todo = self._levels < EXACT if error > FAR_OFF else todo
+            many = error > PROMISING and todo.mean() > 0.5
+            size = float(np.linalg.norm(best.sum(1)))
+            self._widen(todo, self._promising_level(size) if many else 0)
             if np.mean(self._levels == EXACT) > 0.5:  # too few of the sample are left to tell
                 self._widen(self._levels < EXACT, EXACT)
 
@@ -113,17 +114,16 @@ class FastRunner:
         squared = max(self._weights @ wrong, self._ratio * doubts @ doubts) * doubts.any()
         return float(np.sqrt(squared / (scores @ scores or 1)))
 
-    def _promising_level(self) -> int:
-        """In a chaotic network no margin helps, and a few edits show that cheaply."""
-        trial = np.argsort(-abs(self._truth.sum(1)))[:TRIAL]
-        edits, truth = self._edits[self._checked[trial]], self._truth[trial].sum(1)
-        level = self._start + 1
+    def _promising_level(self, size: float) -> int:
+        """The checked edits show cheaply which margin it takes, or that none will do."""
+        level = int(np.median(self._levels)) + 1
+        edits = self._edits[self._checked]
         while self._pays(level):
-            found = self._capped.estimates(edits, self._alive, MARGINS[level])[0].sum(1)
-            if np.linalg.norm(found - truth) < FAR_OFF / 3 * np.linalg.norm(truth):
+            found = self._capped.estimates(edits, self._alive, MARGINS[level])[0]
+            if self._weights @ (found - self._truth).sum(1) ** 2 < (PROMISING * size) ** 2:
                 break
             level += 1
-        return level
+        return min(level, EXACT)
 
     def _widen(self, todo: np.ndarray, least_level: int) -> None:
         self._levels[todo] = np.maximum(self._levels[todo] + 1, least_level)

@@ -18,7 +18,7 @@ from ..geometry import EVERYWHERE, OUTWARDS, Geometry, areas, hull, overlap
 from ..graph import Node
 
 WHOLE_SHARE = 0.85  # past this share of a tensor, a window saves less than it costs
-BATCH_VALUES = {"cpu": 3 << 19, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
+BATCH_VALUES = {"cpu": 3 << 20, "cuda": 1 << 26}  # in a batch's largest window; CPUs want cache
 USUAL_NODES = 80
 BATCH_PASSES = {"cpu": 0.4, "cuda": 30}  # what a detector's batch costs in Python, in whole passes
 EARLY_SHARE = 0.25  # of a detector's work: the layers whose windows stay close around the edit

@@ -55,7 +55,11 @@ class SplitModel:
         self.start = Program(graph, "cpu", rewrite=False)
         self._model, self._name, self._rows = model, name, graph.shapes[graph.input][2]
         output = stored.graph.output[model.output_index].name
-        self._rest = LazyBoxes(stored, name, output) if model.lazy_boxes else open_part(stored, name, [output])
+        self._rest = (
+            LazyBoxes(stored, name, output)
+            if model.lazy_boxes
+            else open_part(stored, name, [output])
+        )
 
     def finish(self, tensors: Tensor, score: Score | None = None) -> Tensor:
         """The network's outputs, but for any of a detector's rows that cannot change the score."""

@@ -66,7 +66,9 @@ class Winograd:
     def __call__(self, patch: Patch, read: Window) -> Tensor:
         step, (_, inputs, outputs) = self._step, self._weight.shape
         height, width = (side + 1 - self._taps for side in read.shape)
-        values = patch.over(Window(*read[:2], read.bottom + -height % step, read.right + -width % step))
+        values = patch.over(
+            Window(*read[:2], read.bottom + -height % step, read.right + -width % step)
+        )
         tiles = values.unfold(2, SIDE, step).unfold(3, SIDE, step).permute(4, 5, 0, 2, 3, 1)
         count, rows, columns = tiles.shape[2:5]
         result = values.new_empty(count, rows, step, columns, step, outputs)
