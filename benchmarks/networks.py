@@ -63,7 +63,7 @@ def networks(work: Path) -> Iterator[Row]:
     for name in (name for name in NETWORKS if os.environ.get("NETWORK", "") in name):
         for form, model in _files(name, image, water).items():
             run = partial(m.command, work, "occlusion", raster, model=model, fill="minimum")
-            few, more = (run(mode="full", stride=stride) for stride in (480, 160))
+            few, more = (run(mode="full", stride=stride) for stride in (480, 240))
             each = (more.record["seconds"] - few.record["seconds"]) / (
                 m.passes(more) - m.passes(few)
             )

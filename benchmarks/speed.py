@@ -129,6 +129,7 @@ def tiling(work: Path) -> Iterator[Row]:
 def _sahi(mosaic: Path) -> tuple[float, int]:
     os.environ["YOLO_AUTOINSTALL"] = "false"
     os.environ["YOLO_OFFLINE"] = "true"
+    import torchvision  # noqa: F401  (or SAHI would load it while it is timed)
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 

@@ -231,7 +231,8 @@ def test_winograd_equals_a_plain_convolution(taps, corner, side):
     assert torch.allclose(winograd.Winograd(weight)(patch, read).double(), expected, atol=1e-4)
 
 
-def test_exact_equals_full_where_layers_are_wide_enough_for_winograd(radar):
+def test_exact_equals_full_with_winograd(radar, monkeypatch):
+    monkeypatch.setattr(winograd, "WORTHWHILE_SHARE", 2)
     torch.manual_seed(0)
     wide = [nn.Conv2d(2, 128, 3, 2, 1), nn.ReLU(), nn.Conv2d(128, 128, 3, padding=1), nn.ReLU()]
     net = nn.Sequential(*wide, nn.Upsample(scale_factor=2), nn.Conv2d(128, 64, 3, padding=1))
