@@ -21,8 +21,7 @@ TRAIN = Algorithm(
         replace(
             c.MANY_LABELS,
             help="Rasters of class numbers from 0 (-1, 255 or nodata is unlabelled), or a folder "
-            "of "
-            "them, matched to the images by name. A Sen1Floods11 folder needs none.",
+            "of them, matched to the images by name. A Sen1Floods11 folder needs none.",
         ),
         Parameter(
             "split",
@@ -37,7 +36,8 @@ TRAIN = Algorithm(
             "steps",
             "int",
             "Training steps",
-            "Each takes eight crops.",
+            "Each takes eight crops. Of eight checks on at most 48 validation images or pieces, "
+            "the best is kept.",
             1000,
             low=1,
             high=10**7,

@@ -59,6 +59,14 @@ class ExportedProgram(torch.nn.Module):
         self._outputs = [spec["user_output"]["arg"] for spec in outputs if "user_output" in spec]
         for node in self._graph["nodes"]:
             _operator(node["target"])
+        last_use = {
+            name: index
+            for index, node in enumerate(self._graph["nodes"])
+            for name in _names([argument["arg"] for argument in node["inputs"]])
+        }
+        self._spent: dict[int, list[str]] = {}  # what no later node reads
+        for name in last_use.keys() - set(_names(self._outputs)):
+            self._spent.setdefault(last_use[name], []).append(name)
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
         values = {name: getattr(self, f"w{index}") for index, name in enumerate(self._weights)}
@@ -77,7 +85,7 @@ class ExportedProgram(torch.nn.Module):
                 return others.get(kind)
             return [read(part) for part in content] if isinstance(content, list) else read(content)
 
-        for node in self._graph["nodes"]:
+        for index, node in enumerate(self._graph["nodes"]):
             if "._assert" in node["target"] or ".sym_constrain" in node["target"]:
                 continue
             positional = [read(a["arg"]) for a in node["inputs"] if a["kind"] != 2]
@@ -85,7 +93,11 @@ class ExportedProgram(torch.nn.Module):
             result = _operator(node["target"])(*positional, **named)
             results = result if isinstance(result, list | tuple) else [result]
             values.update(zip(_names(node["outputs"]), results, strict=False))
-        return tuple(read(output) for output in self._outputs)
+            for name in self._spent.get(index, ()):
+                values.pop(name, None)
+        outputs = tuple(read(output) for output in self._outputs)
+        values.clear()  # `read` refers to itself, so it would hold them until the next collection
+        return outputs
 
 
 def _names(outputs: Any) -> list[str]:

@@ -30,7 +30,7 @@ class Level(NamedTuple):
 
 
 class LazyBoxes:
-    """Runs from the tensor `source` on. Raises ValueError for another kind of head."""
+    """Runs from the tensor `source` on. Raises an error for another kind of head."""
 
     def __init__(self, stored: onnx.ModelProto, source: str, output: str) -> None:
         self._levels, self._source = list(_levels(stored, output)), source
@@ -91,6 +91,19 @@ class Anchors:
         return self.table(~(self.confidence < min(confidence, self.confidence.max())))  # NaN too
 
 
+def _check_confidences(made_by: dict[str, onnx.NodeProto], output: str) -> None:
+    """They must be plain sigmoids of the logits, which a probe that shows no object cannot tell."""
+    joined = made_by[output]
+    sigmoid = made_by[joined.input[-1]]
+    plain, waiting = (joined.op_type, sigmoid.op_type) == ("Concat", "Sigmoid"), [*sigmoid.input]
+    while plain and waiting:
+        if (node := made_by[waiting.pop()]).op_type != "Conv":
+            plain = node.op_type in ("Concat", "Reshape", "Slice", "Split")
+            waiting += node.input if node.op_type == "Concat" else node.input[:1]
+    if not plain:
+        raise ValueError("The confidences are not plain sigmoids.")
+
+
 def _levels(stored: onnx.ModelProto, output: str) -> Iterator[Level]:
     """Each level forks from its features into a branch for boxes and one for classes."""
     shapes = {tensor.name: tuple(tensor.dims) for tensor in stored.graph.initializer}
@@ -108,6 +121,7 @@ def _levels(stored: onnx.ModelProto, output: str) -> Iterator[Level]:
     classes = [name for name in made_by if name in last and name not in boxes]
     if not boxes:
         raise ValueError("The head has no branch for boxes.")
+    _check_confidences(made_by, output)
     shared = {name for node in nodes_between(stored, (), classes) for name in node.output}
     for box, scores in zip(boxes, classes, strict=True):
         branch = nodes_between(stored, shared, [box])

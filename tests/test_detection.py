@@ -130,25 +130,27 @@ def test_other_peoples_exports(data, name, layout):
     assert found.record["count"] > 0
 
 
-def with_changed_output(path, factor):
-    """The bundled detector, with a last step that lazy boxes know nothing of."""
+def with_scaled(part, path):
+    """The bundled detector, with a step before its output that lazy boxes know nothing of."""
     stored = onnx.load(model_path("seals"))
-    graph, output = stored.graph, stored.graph.output[0].name
-    next(node for node in graph.node if output in node.output).output[0] = "plain"
-    factors = np.array([factor] * 4 + [1], np.float32)[:, None]
-    graph.initializer.append(onnx.numpy_helper.from_array(factors, "factors"))
-    graph.node.append(onnx.helper.make_node("Mul", ["plain", "factors"], [output]))
+    graph = stored.graph
+    if part is not None:
+        joined = graph.node.pop()
+        graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.9), "factor"))
+        scaling = onnx.helper.make_node("Mul", [joined.input[part], "factor"], ["scaled"])
+        joined.input[part] = "scaled"
+        graph.node.extend([scaling, joined])
     onnx.save(stored, path)
     return path
 
 
-@pytest.mark.parametrize("factor", [1, 0.9])
-def test_confident_rows_equal_the_models_own(tmp_path, factor):
-    model = load_model(with_changed_output(tmp_path / "m.onnx", factor), "cpu")
+@pytest.mark.parametrize("part", [None, 0, 1], ids=["plain", "boxes", "confidences"])
+def test_confident_rows_equal_the_models_own(tmp_path, part):
+    model = load_model(with_scaled(part, tmp_path / "m.onnx"), "cpu")
     model.backend.lanes = 2
     colony = simulated_colony() / np.float32(255)
     batch = np.stack([colony, np.roll(colony, -100, (1, 2)), 0 * colony])  # a seal in a corner
-    assert (model.lazy_boxes is not None) == (factor == 1)
+    assert (model.lazy_boxes is not None) == (part is None)
     for threshold in (0.4, 1e-3, 0):
         for found, whole in zip(
             model.run_confident(batch, threshold), model.run(batch), strict=True

@@ -5,6 +5,7 @@ import pickle
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import nn
 
 import whymap
 from whymap.errors import ModelError
+from whymap.models.exported_program import ExportedProgram
 
 
 def exported(net, folder):
@@ -198,3 +200,23 @@ def test_the_manuals_path_from_pytorch_to_a_map(tmp_path):
         command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
         subprocess.run(command, cwd=tmp_path, check=True, env={"PATH": path})
     assert json.loads((tmp_path / "explained/run.json").read_text())["mode"] == "exact"
+
+
+def test_an_exported_program_frees_its_activations_as_it_goes(tmp_path):
+    layers = torch.nn.Sequential(*(torch.nn.Conv2d(2, 2, 1) for _ in range(12)))
+    image, made, alive = torch.zeros(1, 2, 8, 8), [], []
+    torch.export.save(torch.export.export(layers, (image,)), tmp_path / "m.pt2")
+    program = ExportedProgram(tmp_path / "m.pt2")
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor):
+                made.append(weakref.ref(result))
+                alive.append(sum(ref() is not None for ref in made))
+            return result
+
+    with Watch():
+        program(image)
+    assert len(made) == 12 and max(alive) == 2
+    assert not any(ref() is not None for ref in made)
