@@ -94,6 +94,9 @@ class Anchors:
 def _check_confidences(made_by: dict[str, onnx.NodeProto], output: str) -> None:
     """They must be plain sigmoids of the logits, which a probe that shows no object cannot tell."""
     joined = made_by[output]
+    if joined.op_type == "Mul":  # as in the bundled detector, which rescales its boxes
+        factors = onnx.numpy_helper.to_array(made_by[joined.input[1]].attribute[0].t).ravel()
+        joined = made_by[joined.input[0]] if set(factors[4:]) == {1} else joined
     sigmoid = made_by[joined.input[-1]]
     plain, waiting = (joined.op_type, sigmoid.op_type) == ("Concat", "Sigmoid"), [*sigmoid.input]
     while plain and waiting:

@@ -135,11 +135,12 @@ def with_scaled(part, path):
     stored = onnx.load(model_path("seals"))
     graph = stored.graph
     if part is not None:
-        joined = graph.node.pop()
+        place = next(i for i in range(-1, -9, -1) if graph.node[i].op_type == "Concat")
+        joined = graph.node[place]
         graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.9), "factor"))
         scaling = onnx.helper.make_node("Mul", [joined.input[part], "factor"], ["scaled"])
         joined.input[part] = "scaled"
-        graph.node.extend([scaling, joined])
+        graph.node.insert(len(graph.node) + place, scaling)
     onnx.save(stored, path)
     return path
 
