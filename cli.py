@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import atexit
 import gc
-import os
 import re
 import signal
 import sys
@@ -124,8 +123,6 @@ def main(arguments: list[str] | None = None) -> int:
     options = vars(build_parser().parse_args(words))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     atexit.register(gc.freeze)  # a last collection of PyTorch's objects takes half a second
-    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then has fewer page faults
     try:
         if options["command"] == "serve":
             from .engine.serve import serve
